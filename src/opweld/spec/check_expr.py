@@ -1,0 +1,367 @@
+"""Type-checks an expression and returns it typed, with conversions made explicit."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from opweld.spec import dtypes, limits, names
+from opweld.spec import expr as e
+from opweld.spec.cursor import COMMENT_HINT
+from opweld.spec.diagnostics import Report, suggest
+from opweld.spec.evaluate import FUNCTIONS
+from opweld.spec.types import BOOL, DTYPE, FLOAT, INT, NONE, SHAPE, STRING, UNKNOWN, Type, list_of
+
+_PROPERTIES = {"rank": INT, "dims": INT, "ndim": INT, "numel": INT, "shape": SHAPE, "dtype": DTYPE}
+_CONSTANT_TYPES = {bool: BOOL, int: INT, float: FLOAT, str: STRING, type(None): NONE}
+_EMPTY = list_of(NONE)  # the type of [] until its place decides one
+
+
+class Mistake(Exception):
+    """Abandons the current sub-expression. With no message, the cause was already reported."""
+
+    def __init__(self, message: str = "", at: e.Expr | None = None, hint: str = "") -> None:
+        super().__init__(message)
+        self.message, self.at, self.hint = message, at, hint
+
+
+@dataclass(frozen=True)
+class Scope:
+    types: Mapping[str, Type]
+    summary: str  # the hint for an unknown name that is near no known one
+    # Names that exist but cannot be used here, with the reason.
+    barred: Mapping[str, str] = field(default_factory=dict)
+    present: frozenset[str] = frozenset()  # optionals known not to be None
+    loops: int = 0
+
+    def assuming(self, test: e.Expr, outcome: bool) -> Scope:
+        return replace(self, present=self.present | _not_none_if(test, outcome))
+
+
+def _not_none_if(test: e.Expr, outcome: bool) -> frozenset[str]:
+    match test:
+        case e.Unary("is None" | "is not None" as op, e.Name(name)):
+            return frozenset({name} if outcome == (op == "is not None") else ())
+        case e.Unary("not", operand):
+            return _not_none_if(operand, not outcome)
+        case e.Binary("and" | "or" as op, left, right) if outcome == (op == "and"):
+            return _not_none_if(left, outcome) | _not_none_if(right, outcome)
+    return frozenset()
+
+
+class ExprChecker:
+    def __init__(self, report: Report) -> None:
+        self.report = report
+
+    def check(self, node: e.Expr, scope: Scope, wanted: Type | None = None) -> e.Expr:
+        """The typed tree; after an error, a tree of unknown type."""
+        try:
+            typed = self.infer(node, scope)
+            return typed if wanted is None else convert(typed, wanted)
+        except Mistake as mistake:
+            if mistake.at is not None:
+                self.report.error(mistake.message, mistake.at.span, mistake.hint)
+            return e.Constant(None, span=node.span)
+
+    def operands(self, scope: Scope, *nodes: e.Expr) -> list[e.Expr]:
+        """Checks every operand before giving up on their parent."""
+        typed = [self.check(node, scope) for node in nodes]
+        _stop_if_unknown(*typed)
+        return [_not_optional(node) for node in typed]
+
+    def infer(self, node: e.Expr, scope: Scope) -> e.Expr:
+        match node:
+            case e.Constant(value):
+                if type(value) is int and not limits.INT_MIN <= value <= limits.INT_MAX:
+                    raise Mistake("this number does not fit in 64 bits", node, "write it as a float")
+                return replace(node, type=_CONSTANT_TYPES[type(value)])
+            case e.Name():
+                return _name(node, scope)
+            case e.Property(tensor, name):
+                (tensor,) = self.operands(scope, tensor)
+                if tensor.type.kind != "tensor":
+                    raise Mistake(f"{tensor.type} has no '{name}'", node, "only tensors have it")
+                if name not in _PROPERTIES:
+                    hint = suggest(name, _PROPERTIES, "tensors have rank, shape, numel and dtype")
+                    raise Mistake(f"a tensor has no '{name}'", node, hint)
+                return replace(node, tensor=tensor, type=_PROPERTIES[name])
+            case e.Unary():
+                return self._unary(node, scope)
+            case e.Binary("and" | "or" as op, left, right):
+                left = self.check(left, scope, BOOL)
+                right = self.check(right, scope.assuming(node.left, op == "and"), BOOL)
+                _stop_if_unknown(left, right)
+                return replace(node, left=left, right=right, type=BOOL)
+            case e.Binary(_, left, right):
+                return self.binary(node, *self.operands(scope, left, right))
+            case e.Chain():
+                return self._chain(node, scope)
+            case e.Conditional(then, test, otherwise):
+                branches = self.operands(scope.assuming(test, True), then)
+                branches += self.operands(scope.assuming(test, False), otherwise)
+                _stop_if_unknown(test := self.check(test, scope, BOOL))
+                then, otherwise = _unify(branches)
+                return e.Conditional(then, test, otherwise, span=node.span, type=then.type)
+            case e.ListOf():
+                return self._list(node, scope)
+            case e.Comprehension():
+                return self._comprehension(node, scope)
+            case e.Index(items, index):
+                items, index = self.operands(scope, items, index)
+                element = _element(items)
+                return replace(node, items=_settle(items), index=convert(index, INT), type=element)
+            case e.Slice(items, start, stop, step):
+                items = _settle(*self.operands(scope, items))
+                _element(items)
+                start, stop, step = (b and self.check(b, scope, INT) for b in (start, stop, step))
+                _stop_if_unknown(*filter(None, (start, stop, step)))
+                return e.Slice(items, start, stop, step, span=node.span, type=items.type)
+            case e.Call():
+                return self.call(node, scope)
+        raise Mistake("a named argument is not allowed here", node, "pass it by position")
+
+    def _unary(self, node: e.Unary, scope: Scope) -> e.Expr:
+        if node.op.startswith("is"):
+            _stop_if_unknown(operand := self.check(node.operand, replace(scope, present=frozenset())))
+            if not operand.type.optional:
+                raise Mistake("this is never None", operand, "declare it optional with '?'")
+            return replace(node, operand=operand, type=BOOL)
+        (operand,) = self.operands(scope, node.operand)
+        operand = convert(operand, BOOL) if node.op == "not" else _number(operand)
+        return replace(node, operand=operand, type=operand.type)
+
+    def binary(self, node: e.Binary, left: e.Expr, right: e.Expr) -> e.Expr:
+        result = BOOL
+        if node.op in ("in", "not in"):
+            _element(right)
+            wanted = _common_type([_singleton(left), right])
+            left, right = _comparable(convert(left, wanted.element)), convert(right, wanted)
+        elif node.op in ("==", "!="):
+            left, right = map(_comparable, _unify([left, right]))
+        elif node.op == "+" and left.type.kind == right.type.kind == "list":
+            left, right = _unify([left, right])
+            result = left.type
+        elif node.op in ("&", "|", "/"):
+            result = FLOAT if node.op == "/" else INT
+            left, right = convert(left, result), convert(right, result)
+        else:
+            left, right = _unify([_number(left), _number(right)])
+            result = BOOL if node.op in ("<", "<=", ">", ">=") else left.type
+        return replace(node, left=left, right=right, type=result)
+
+    def _chain(self, node: e.Chain, scope: Scope) -> e.Expr:
+        # Each middle operand is used twice, so chains inside them would grow exponentially.
+        if any(isinstance(n, e.Chain) for middle in node.operands[1:-1] for n in middle.walk()):
+            raise Mistake("a chain of comparisons inside another", node, "use 'and'")
+        operands = self.operands(scope, *node.operands)
+        result, *rest = (
+            self.binary(e.Binary(op, left, right, span=node.span), left, right)
+            for op, left, right in zip(node.ops, operands, operands[1:], strict=False)
+        )
+        for link in rest:
+            result = e.Binary("and", result, link, span=node.span, type=BOOL)
+        return result
+
+    def _list(self, node: e.ListOf, scope: Scope) -> e.Expr:
+        if not node.items:
+            return replace(node, type=_EMPTY)
+        typed = self.operands(scope, *(i.items if isinstance(i, e.Splice) else i for i in node.items))
+        parts = [
+            item if isinstance(written, e.Splice) else _singleton(item)
+            for written, item in zip(node.items, typed, strict=True)
+        ]
+        for part in parts:
+            _element(part)
+        parts = _unify(parts)
+        items: list[e.Expr] = []
+        for part in parts:
+            items += part.items if isinstance(part, e.ListOf) else [_splice(part)]
+        return replace(node, items=tuple(items), type=parts[0].type)
+
+    def _comprehension(self, node: e.Comprehension, scope: Scope) -> e.Expr:
+        if scope.loops == limits.LOOP_NESTING:
+            raise Mistake("loops nested too deeply", node, f"the limit is {limits.LOOP_NESTING}")
+        if problem := names.problem(node.variable):
+            raise Mistake(problem[0], node, problem[1])
+        if node.variable.rstrip("_") in {n.rstrip("_") for n in (*scope.types, *scope.barred)}:
+            raise Mistake(f"'{node.variable}' is already declared", node, "rename the loop variable")
+        (items,) = self.operands(replace(scope, loops=scope.loops + 1), node.items)
+        types = {**scope.types, node.variable: _element(items)}
+        inner = replace(scope, types=types, loops=scope.loops + 1)
+        condition = node.condition and self.check(node.condition, inner, BOOL)
+        element = _settle(*self.operands(inner, node.element))
+        _stop_if_unknown(condition or element)
+        return replace(
+            node,
+            element=element,
+            items=_settle(items),
+            condition=condition,
+            type=list_of(element.type),
+        )
+
+    def call(self, node: e.Call, scope: Scope) -> e.Expr:
+        name = node.function
+        if name not in FUNCTIONS:
+            hint = suggest(name, FUNCTIONS, "the functions are " + ", ".join(FUNCTIONS))
+            raise Mistake(f"unknown function '{name}'", node, hint)
+        if name in ("min", "max") and len(node.args) > 1:
+            node = replace(node, args=(e.ListOf(node.args, span=node.span),))
+        count = {"broadcast": 2, "replace": 3}.get(name, 1)
+        if len(node.args) != count:
+            hint = f"it takes {count} argument{'s' * (count > 1)}"
+            raise Mistake(f"{name}() got {len(node.args)} arguments", node, hint)
+        args = self.operands(scope, *node.args)
+        match name:
+            case "abs":
+                result = _number(args[0]).type
+            case "all" | "any":
+                args, result = [convert(args[0], list_of(BOOL))], BOOL
+            case "broadcast":
+                args, result = [convert(arg, SHAPE) for arg in args], SHAPE
+            case "replace":
+                sizes = args[2] if args[2].type.kind == "list" else _singleton(args[2])
+                args = [convert(args[0], SHAPE), convert(args[1], INT), convert(sizes, SHAPE)]
+                result = SHAPE
+            case _:
+                args, result = [_settle(args[0])], _element(args[0])
+                if name == "len":
+                    result = INT
+                elif result not in (INT, FLOAT):
+                    raise Mistake(f"{name}() of {args[0].type}", args[0], "it takes numbers")
+        return replace(node, args=tuple(args), type=result)
+
+
+def convert(node: e.Expr, wanted: Type) -> e.Expr:
+    """`node` as a value of the wanted type, or a Mistake."""
+    _stop_if_unknown(node)
+    if wanted.optional and node.type == NONE:
+        return node
+    if not wanted.optional:
+        _not_optional(node)
+    found, wanted = node.type.required, wanted.required
+    if found == wanted or (found.kind, wanted.kind) == ("enum", "string"):
+        return node
+    match node:
+        case e.ListOf(items) if wanted.kind == "list":
+            converted = (
+                _splice(convert(i.items, wanted))
+                if isinstance(i, e.Splice)
+                else convert(i, wanted.element)
+                for i in items
+            )
+            return replace(node, items=tuple(converted), type=wanted)
+        case e.Conditional(then, _, otherwise):
+            then, otherwise = convert(then, wanted), convert(otherwise, wanted)
+            return replace(node, then=then, otherwise=otherwise, type=wanted)
+        case e.Constant(str() as text) if wanted.kind in ("enum", "dtype"):
+            choices = wanted.members or dtypes.ALL
+            if text not in choices:
+                hint = suggest(text, choices, "it can be " + ", ".join(choices))
+                raise Mistake(f"{text!r} is not a value of {wanted}", node, hint)
+            return replace(node, type=wanted)
+        case e.Constant(int() as value) if found == INT and wanted == FLOAT:
+            return replace(node, value=float(value), type=FLOAT)
+    if _widened(found) == wanted:
+        return e.ToFloat(node, span=node.span, type=replace(wanted, optional=node.type.optional))
+    if found.kind == wanted.kind == "enum" and set(found.members) <= set(wanted.members):
+        return node
+    hint = {
+        ("bool", "int"): "compare it, as in n != 0",
+        ("int", "float"): "use // to divide whole numbers",
+        ("int", "list"): "splice a list with *, as in [*x.shape]",
+        ("float", "tensor"): "rules see x.rank, x.shape, x.numel and x.dtype, not the elements",
+    }.get((wanted.kind, found.kind), f"write a value of type {wanted}")
+    raise Mistake(f"expected {wanted}, found {found}", node, hint)
+
+
+def _name(node: e.Name, scope: Scope) -> e.Expr:
+    if node.id in scope.barred:
+        raise Mistake(f"'{node.id}' cannot be used here", node, scope.barred[node.id])
+    if node.id in scope.types:
+        typed = replace(node, type=scope.types[node.id])
+        if node.id in scope.present:
+            return e.Present(typed, span=node.span, type=typed.type.required)
+        return typed
+    if node.id in dtypes.ALL:
+        return e.Constant(node.id, span=node.span, type=DTYPE)
+    if node.id == "inf":
+        return e.Constant(math.inf, span=node.span, type=FLOAT)
+    hint = suggest(node.id, scope.types, scope.summary)
+    if any(node.id in declared.innermost.members for declared in scope.types.values()):
+        hint = f'write an enum\'s value in quotes: "{node.id}"'
+    if node.span.source.text[max(0, node.span.start - 4) : node.span.start] == " // ":
+        hint += f"; {COMMENT_HINT}"
+    raise Mistake(f"unknown name '{node.id}'", node, hint)
+
+
+def _common_type(nodes: Sequence[e.Expr]) -> Type:
+    def generality(node: e.Expr) -> tuple[int, int]:
+        inner = node.type.innermost
+        is_literal = isinstance(node, e.Constant | e.ListOf | e.Conditional)
+        if inner.kind == "string":  # a literal may stand for an enum's member or a dtype
+            return (1 if is_literal else 3), 0
+        return {"none": 0, "int": 1}.get(inner.kind, 2), len(inner.members)
+
+    return _settled(max(nodes, key=generality).type)
+
+
+def _unify(nodes: Sequence[e.Expr]) -> list[e.Expr]:
+    wanted = _common_type(nodes)
+    return [convert(node, wanted) for node in nodes]
+
+
+def _settled(found: Type) -> Type:
+    """An empty list that nothing else types is a list of ints."""
+    if found == _EMPTY:
+        return SHAPE
+    return list_of(_settled(found.element)) if found.kind == "list" else found
+
+
+def _settle(node: e.Expr) -> e.Expr:
+    return convert(node, _settled(node.type))
+
+
+def _widened(found: Type) -> Type:
+    if found.kind == "list":
+        return list_of(_widened(found.element))
+    return FLOAT if found == INT else found
+
+
+def _singleton(item: e.Expr) -> e.Expr:
+    return e.ListOf((item,), span=item.span, type=list_of(item.type))
+
+
+def _splice(items: e.Expr) -> e.Expr:
+    return e.Splice(items, span=items.span, type=items.type)
+
+
+def _element(node: e.Expr) -> Type:
+    if node.type.kind != "list":
+        hint = "use x.shape" if node.type.kind == "tensor" else "write a list: [a, b]"
+        raise Mistake(f"expected a list, found {node.type}", node, hint)
+    return _settled(node.type).element
+
+
+def _number(node: e.Expr) -> e.Expr:
+    return node if node.type == INT else convert(node, FLOAT)
+
+
+def _comparable(node: e.Expr) -> e.Expr:
+    if node.type.innermost.kind == "tensor":
+        raise Mistake("tensors cannot be compared", node, "compare their shape or dtype")
+    return node
+
+
+def _not_optional(node: e.Expr) -> e.Expr:
+    if node.type == NONE:
+        raise Mistake("None is not a value here", node, "test for it with 'is None'")
+    if node.type.optional:
+        name = node.id if isinstance(node, e.Name) else "it"
+        raise Mistake(f"'{name}' may be None here", node, f"guard it: {name} is None or ...")
+    return node
+
+
+def _stop_if_unknown(*nodes: e.Expr) -> None:
+    if any(node.type == UNKNOWN for node in nodes):
+        raise Mistake

@@ -1,0 +1,193 @@
+"""What a spec declares. Parsers build it; the checker returns it typed and complete."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Literal
+
+from opweld.spec import dtypes, names
+from opweld.spec.expr import Expr, Formula
+from opweld.spec.source import Span
+from opweld.spec.types import TENSOR, Type, list_of
+
+# The type variable that every bare `tensor` input of an op shares. No spec can spell it.
+ANY_DTYPE = "(any)"
+
+
+@dataclass(frozen=True)
+class Node:
+    span: Span = field(compare=False, repr=False, kw_only=True)
+
+
+@dataclass(frozen=True)
+class Word(Node):
+    """A name that refers to something declared elsewhere."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class TypeVar(Node):
+    name: str
+    choices: tuple[Word, ...]
+
+    @property
+    def dtypes(self) -> tuple[str, ...]:
+        return tuple(choice.text for choice in self.choices)
+
+
+@dataclass(frozen=True)
+class Dim(Node):
+    """One entry of a shape.
+
+    size: an expression. name: a size that inputs bind; the checker tells it from `size`.
+    leading: `...`. splice: `*list`. open: `?`, any size in an input, the kernel's in an output.
+    """
+
+    kind: Literal["size", "name", "leading", "splice", "open"]
+    text: str
+    formula: Formula | None = None
+
+    @property
+    def variadic(self) -> bool:
+        return self.kind in ("leading", "splice")
+
+
+@dataclass(frozen=True)
+class Tensor(Node):
+    """An input or an output. The checker fills in `dtype`, and the shape of an output."""
+
+    name: str
+    dtype: Word | None  # a dtype, a type variable or a dtype attribute
+    shape: tuple[Dim, ...] | None
+    optional: bool = False
+    variadic: bool = False
+    mutable: bool = False
+    doc: str = ""
+
+    @property
+    def type(self) -> Type:
+        return replace(list_of(TENSOR) if self.variadic else TENSOR, optional=self.optional)
+
+    @property
+    def dtype_name(self) -> str:
+        return self.dtype.text if self.dtype else ANY_DTYPE
+
+    @property
+    def shape_text(self) -> str:
+        return f"[{', '.join(dim.text for dim in self.shape or ())}]"
+
+    @property
+    def type_text(self) -> str:
+        text = "tensor" if self.dtype_name == ANY_DTYPE else f"tensor<{self.dtype_name}>"
+        if self.shape is not None:
+            text += self.shape_text
+        return (f"list<{text}>" if self.variadic else text) + "?" * self.optional
+
+    @property
+    def kernel_sized(self) -> bool:
+        return any(dim.kind == "open" for dim in self.shape or ())
+
+    def placed_dims(self) -> list[tuple[Dim, int]]:
+        """Each dim with its index. Past `...` or a splice, indices count from the end."""
+        shape = self.shape or ()
+        pivot = next((i for i, dim in enumerate(shape) if dim.variadic), len(shape))
+        return [(dim, i if i <= pivot else i - len(shape)) for i, dim in enumerate(shape)]
+
+
+@dataclass(frozen=True)
+class Attr(Node):
+    name: str
+    type: Type
+    written_default: Expr | None = field(default=None, compare=False)
+    number: int | None = None
+    doc: str = ""
+    has_default: bool = False  # set by the checker, as is `default`
+    default: Any = None
+
+
+@dataclass(frozen=True)
+class Assertion(Node):
+    test: Formula
+    message: str | None
+
+
+@dataclass(frozen=True)
+class Rule(Node):
+    """`grad targets = value` or `tangent targets = value`. A target `_` drops that result."""
+
+    targets: tuple[Word, ...]
+    value: Formula
+
+    @property
+    def text(self) -> str:
+        return f"{', '.join(target.text for target in self.targets)} = {self.value.text}"
+
+
+@dataclass(frozen=True)
+class Batch(Node):
+    """The dims along which an op is independent."""
+
+    over: tuple[Word, ...]  # "all", "..." or names of sizes
+    excepted: tuple[Word, ...]  # attributes that hold axes
+    summed: tuple[Word, ...]  # outputs
+
+    @property
+    def text(self) -> str:
+        parts = (("over", self.over), ("except", self.excepted), ("sum", self.summed))
+        return " ".join(f"{k} {', '.join(w.text for w in words)}" for k, words in parts if words)
+
+
+@dataclass(frozen=True)
+class Op(Node):
+    name: str
+    doc: str = ""
+    internal: bool = False
+    type_vars: tuple[TypeVar, ...] = ()
+    inputs: tuple[Tensor, ...] = ()
+    outputs: tuple[Tensor, ...] = ()
+    attrs: tuple[Attr, ...] = ()
+    assertions: tuple[Assertion, ...] = ()
+    grads: tuple[Rule, ...] = ()
+    tangents: tuple[Rule, ...] = ()
+    batch: Batch | None = None
+    autocast: Word | None = None
+    # Names in statements that did not parse. They already have a diagnostic.
+    damaged: frozenset[str] | None = field(default=None, compare=False)
+
+    @cached_property
+    def function_name(self) -> str:
+        return names.snake_case(self.name)
+
+    @cached_property
+    def params(self) -> tuple[Tensor | Attr, ...]:
+        return (*self.inputs, *self.attrs)
+
+    @cached_property
+    def dispatch_key(self) -> dict[str, tuple[str, ...]]:
+        """The dtype variables that choose a kernel, in order, with the dtypes that each allows."""
+        used = {tensor.dtype_name for tensor in (*self.inputs, *self.outputs)}
+        key = {var.name: var.dtypes for var in self.type_vars}
+        for name in (ANY_DTYPE, *(attr.name for attr in self.attrs)):
+            if name in used:
+                key[name] = dtypes.ALL
+        return key
+
+    def dtypes_of(self, tensor: Tensor) -> tuple[str, ...]:
+        return self.dispatch_key.get(tensor.dtype_name, (tensor.dtype_name,))
+
+    def spelled_out(self, tensor: Tensor) -> tuple[Dim, ...]:
+        """A tensor's dims, with `*x.shape` replaced by the dims of x where x declares them."""
+        shapes = {f"*{t.name}.shape": t.shape for t in self.inputs if t.shape is not None}
+        return tuple(d for dim in tensor.shape or () for d in shapes.get(dim.text, (dim,)))
+
+    def differentiable(self, tensor: Tensor) -> bool:
+        return not dtypes.DIFFERENTIABLE.isdisjoint(self.dtypes_of(tensor))
+
+
+@dataclass(frozen=True)
+class Package(Node):
+    name: str
+    ops: tuple[Op, ...]
+    doc: str = ""

@@ -1,0 +1,111 @@
+"""The grammar of types, shapes and rules, which the text and JSON forms share."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from opweld.spec import limits, names, types
+from opweld.spec.cursor import Cursor, SyntaxProblem
+from opweld.spec.diagnostics import suggest
+from opweld.spec.model import Batch, Dim, Rule, Tensor, Word
+from opweld.spec.parse_expr import formula
+
+_SCALARS = {str(t): t for t in (types.INT, types.FLOAT, types.BOOL, types.STRING, types.DTYPE)}
+_HABITS = {"str": "string", "double": "float", "float32": "float", "long": "int", "int64": "int"}
+
+
+def tensor(cursor: Cursor, name: Word) -> Tensor:
+    """`tensor<T>[dims]` or `list<tensor<T>[dims]>`, then perhaps `?`."""
+    hint = "write tensor, tensor<T>[..., N] or list<tensor<T>>"
+    variadic = cursor.accept("list")
+    if variadic:
+        cursor.expect("<", hint, left=True, right=True)
+    cursor.expect("tensor", hint)
+    dtype = None
+    if cursor.accept("<", left=True, right=True):
+        dtype = cursor.word("a dtype or a type variable", hint)
+        cursor.expect(">", "name several dtypes with: type T : float32 | float64", left=True)
+    shape = cursor.until("]", lambda: _dim(cursor)) if cursor.accept("[", left=True) else None
+    if variadic:
+        cursor.expect(">", hint, left=True)
+        if cursor.at("["):
+            raise SyntaxProblem("a list has no shape", cursor.span(), "write list<tensor<T>[N]>")
+    optional = cursor.accept("?", left=True)
+    return Tensor(name.text, dtype, shape, optional, variadic, span=name.span)
+
+
+def _dim(cursor: Cursor) -> Dim:
+    start = cursor.span()
+    if cursor.accept("..."):
+        return Dim("leading", "...", span=start)
+    if cursor.accept("?"):
+        return Dim("open", "?", span=start)
+    if cursor.accept("*", right=True):
+        sizes = formula(cursor)
+        return Dim("splice", "*" + sizes.text, sizes, span=cursor.since(start))
+    size = formula(cursor)
+    return Dim("size", size.text, size, span=cursor.since(start))
+
+
+def attr_type(cursor: Cursor) -> types.Type:
+    return replace(_value_type(cursor, 0), optional=cursor.accept("?", left=True))
+
+
+def _value_type(cursor: Cursor, depth: int) -> types.Type:
+    known = "attributes are int, float, bool, string, dtype, enum { a, b } or list<...>"
+    word = cursor.word("a type", known)
+    if word.text in _SCALARS:
+        return _SCALARS[word.text]
+    if word.text == "enum":
+        return _enum(cursor, word)
+    if word.text != "list":
+        hint = suggest(_HABITS.get(word.text, word.text), [*_SCALARS, "enum", "list"], known)
+        raise SyntaxProblem(f"unknown type '{word.text}'", word.span, hint)
+    if depth == limits.LIST_NESTING:
+        raise SyntaxProblem("lists nested too deeply", word.span, f"the limit is {depth}")
+    cursor.expect("<", "write list<int>", left=True, right=True)
+    item = _value_type(cursor, depth + 1)
+    cursor.expect(">", "write list<int>; its items cannot be optional", left=True)
+    return types.list_of(item)
+
+
+def _enum(cursor: Cursor, keyword: Word) -> types.Type:
+    hint = "write enum { a, b }"
+    cursor.expect("{", hint)
+    members = cursor.until("}", lambda: cursor.word("a name", hint))
+    if not members:
+        raise SyntaxProblem("an enum needs a member", keyword.span, hint)
+    seen: set[str] = set()
+    for member in members:
+        if problem := names.spelling_problem(member.text):
+            raise SyntaxProblem(problem[0], member.span, problem[1])
+        if member.text.rstrip("_") in seen:
+            raise SyntaxProblem(f"duplicate member '{member.text}'", member.span, "rename one")
+        seen.add(member.text.rstrip("_"))
+    return types.Type("enum", members=tuple(member.text for member in members))
+
+
+def rule(cursor: Cursor) -> Rule:
+    """`x, weight = SomeOp(d(y), ...)`."""
+    hint = "write: x = SomeOp(d(y), attribute=value)"
+    targets = cursor.separated(lambda: cursor.word("a tensor's name", hint))
+    cursor.expect("=", hint)
+    return Rule(targets, formula(cursor), span=targets[0].span)
+
+
+def batch(cursor: Cursor) -> Batch:
+    """`over dims [except attributes] [sum outputs]`."""
+    hint = "write: batch over all, batch over ... or batch over B"
+
+    def word() -> Word:
+        return cursor.word("a name", hint)
+
+    def dim() -> Word:
+        span = cursor.span()
+        return Word("...", span=span) if cursor.accept("...") else word()
+
+    start = cursor.span(cursor.expect("over", hint))
+    over = cursor.separated(dim)
+    excepted = cursor.separated(word) if cursor.accept("except") else ()
+    summed = cursor.separated(word) if cursor.accept("sum") else ()
+    return Batch(over, excepted, summed, span=cursor.since(start))

@@ -1,0 +1,54 @@
+"""The types of attributes and of expressions."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+Kind = Literal[
+    "int", "float", "bool", "string", "enum", "dtype", "list", "tensor", "none", "unknown"
+]
+
+
+@dataclass(frozen=True)
+class Type:
+    kind: Kind
+    item: Type | None = None  # of a list
+    members: tuple[str, ...] = ()  # of an enum
+    optional: bool = False
+
+    @property
+    def required(self) -> Type:
+        return replace(self, optional=False) if self.optional else self
+
+    @property
+    def element(self) -> Type:
+        return self.item or UNKNOWN
+
+    @property
+    def innermost(self) -> Type:
+        return self.item.innermost if self.item else self
+
+    def __str__(self) -> str:
+        text: str = self.kind
+        if self.kind == "list":
+            text = f"list<{self.item}>"
+        elif self.kind == "enum":
+            text = f"enum {{ {', '.join(self.members)} }}"
+        return text + "?" * self.optional
+
+
+def list_of(item: Type) -> Type:
+    return Type("list", item)
+
+
+INT = Type("int")
+FLOAT = Type("float")
+BOOL = Type("bool")
+STRING = Type("string")
+DTYPE = Type("dtype")
+TENSOR = Type("tensor")
+NONE = Type("none")
+SHAPE = list_of(INT)
+# The type of whatever already has a diagnostic. It fits everywhere, so errors do not cascade.
+UNKNOWN = Type("unknown")

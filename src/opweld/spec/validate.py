@@ -1,0 +1,167 @@
+"""Validates a call and infers its outputs, in Python, for hosts that trace with symbolic sizes.
+
+The generated C++ takes the same steps in the same order and refuses in the same words.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from opweld._errors import ValidationError
+from opweld.spec import limits
+from opweld.spec import model as m
+from opweld.spec.evaluate import Fault, evaluate
+from opweld.spec.expr import Formula, shown_values
+from opweld.spec.types import INT, SHAPE
+from opweld.spec.values import Refusal, TensorInfo, either, show
+
+
+class CheckedCall:
+    """One valid call.
+
+    `args` are the inputs as TensorInfo (or a list of them, or None), then the coerced attributes.
+    `holds` decides a condition; a host may answer True for one that only run time can decide.
+    `values` has everything that a rule can name; in `outputs`, a kernel-decided size is None.
+    """
+
+    def __init__(
+        self, package: str, op: m.Op, args: Sequence[Any], holds: Callable[[Any], bool] = bool
+    ) -> None:
+        self._op = op
+        self._holds = holds
+        self._origins: dict[str, str] = {}
+        self.values = {param.name: arg for param, arg in zip(op.params, args, strict=True)}
+        try:
+            self._check_lists()
+            self._bind_dtypes()
+            self._bind_sizes()
+            self._check_assertions()
+            self._check_computed_sizes()
+            self.outputs = [self._infer(output) for output in op.outputs]
+        except Refusal as refusal:
+            raise ValidationError(f"{package}.{op.name}: {refusal}") from None
+
+    def _given(self) -> Iterator[tuple[m.Tensor, str, TensorInfo]]:
+        for declared in self._op.inputs:
+            value = self.values[declared.name]
+            if value is not None and declared.variadic:
+                yield from ((declared, f"{declared.name}[{i}]", t) for i, t in enumerate(value))
+            elif value is not None:
+                yield declared, declared.name, value
+
+    def _bind(self, name: str, value: Any, origin: str) -> Any:
+        self._origins.setdefault(name, origin)
+        return self.values.setdefault(name, value)
+
+    def _check_lists(self) -> None:
+        for declared in self._op.inputs:
+            if declared.variadic and not self.values[declared.name]:
+                if not declared.optional:
+                    raise Refusal(f"{declared.name} must hold at least one tensor")
+                self.values[declared.name] = None
+
+    def _bind_dtypes(self) -> None:
+        for declared, label, tensor in self._given():
+            allowed, variable = self._op.dtypes_of(declared), declared.dtype_name
+            if tensor.dtype not in allowed:
+                raise Refusal(f"{label} must be {either(allowed)}, got {tensor.dtype}")
+            if variable in self._op.dispatch_key:
+                bound = self._bind(variable, tensor.dtype, self._first_origin(variable, label))
+                if bound != tensor.dtype:
+                    raise Refusal(
+                        f"{label} must have the same dtype as {self._origins[variable]} "
+                        f"({bound}), got {tensor.dtype}"
+                    )
+
+    def _first_origin(self, variable: str, label: str) -> str:
+        return variable if any(attr.name == variable for attr in self._op.attrs) else label
+
+    def _bind_sizes(self) -> None:
+        for declared, label, tensor in self._given():
+            if declared.shape is None:
+                continue
+            fixed = sum(not dim.variadic for dim in declared.shape)
+            more = fixed < len(declared.shape)
+            if len(tensor.shape) < fixed or (len(tensor.shape) > fixed and not more):
+                raise _bad_shape(declared, label, tensor, f"(rank {fixed}{' or more' * more})")
+            for dim, found in _parts(declared, tensor):
+                if dim.kind in ("name", "leading"):
+                    bound = self._bind(dim.text, found, label)
+                    if not self._same(bound, found):
+                        why = f"with {_equation(dim, bound)} (from {self._origins[dim.text]})"
+                        raise _bad_shape(declared, label, tensor, why)
+
+    def _check_assertions(self) -> None:
+        for assertion in self._op.assertions:
+            if not self._holds(self._value(assertion.test)):
+                message = assertion.message or f"requires {assertion.test.text}"
+                raise Refusal(message + self._shown(assertion.test))
+
+    def _check_computed_sizes(self) -> None:
+        for declared, label, tensor in self._given():
+            for dim, found in _parts(declared, tensor):
+                if dim.formula and not self._same(wanted := self._value(dim.formula), found):
+                    literal = dim.text.isdigit()
+                    why = "" if literal else f"with {_equation(dim, wanted)}"
+                    raise _bad_shape(declared, label, tensor, why)
+
+    def _infer(self, output: m.Tensor) -> TensorInfo:
+        shape: list[Any] = []
+        for dim in output.shape or ():
+            if dim.kind == "open":
+                shape.append(None)
+                continue
+            value = self._value(dim.formula) if dim.formula else self.values[dim.text]
+            sizes = value if dim.variadic else [value]
+            if dim.formula and not all(self._holds(size >= 0) for size in sizes):
+                raise Refusal(
+                    f"{output.name} would have a negative size: "
+                    f"{_equation(dim, value)}{self._shown(dim.formula)}"
+                )
+            shape += sizes
+        if len(shape) > limits.RANK:
+            raise Refusal(f"{output.name} would have rank {len(shape)}; the limit is {limits.RANK}")
+        if math.prod(size for size in shape if type(size) is int and size) >= 2**59:
+            known = [-1 if size is None else size for size in shape]
+            raise Refusal(f"{output.name} would be too large: {show(known, SHAPE)}")
+        dtype = output.dtype_name
+        return TensorInfo(self.values[dtype] if dtype in self._op.dispatch_key else dtype, shape)
+
+    def _same(self, a: Any, b: Any) -> bool:
+        if isinstance(a, list):
+            return len(a) == len(b) and all(map(self._same, a, b))
+        return self._holds(a == b)
+
+    def _value(self, formula: Formula) -> Any:
+        try:
+            return evaluate(formula.tree, self.values)
+        except Fault as fault:
+            raise Refusal(f"cannot evaluate {formula.text}: {fault}{self._shown(formula)}") from None
+
+    def _shown(self, formula: Formula) -> str:
+        pairs = [
+            f"{label}={show(evaluate(node, self.values), node.type)}"
+            for label, node in shown_values(formula.tree).items()
+        ]
+        return f" ({', '.join(pairs)})" if pairs else ""
+
+
+def _parts(declared: m.Tensor, tensor: TensorInfo) -> Iterator[tuple[m.Dim, Any]]:
+    """Each declared dim with the size, or the run of sizes, that it stands for."""
+    placed = declared.placed_dims()
+    for dim, index in placed:
+        if dim.variadic:
+            yield dim, tensor.shape[index : len(tensor.shape) - (len(placed) - index - 1)]
+        else:
+            yield dim, tensor.shape[index]
+
+
+def _equation(dim: m.Dim, value: Any) -> str:
+    return f"{dim.text.removeprefix('*')} = {show(value, SHAPE if dim.variadic else INT)}"
+
+
+def _bad_shape(declared: m.Tensor, label: str, tensor: TensorInfo, why: str) -> Refusal:
+    wanted = f"{declared.shape_text} {why}".rstrip()
+    return Refusal(f"{label} must have shape {wanted}, got {show(tensor.shape, SHAPE)}")
