@@ -1,0 +1,22 @@
+"""Declare a tensor operator once, and run one library of kernels in every framework.
+
+The names here and in `opweld.ops` are the public API. Every other module is private.
+"""
+
+from opweld import ops
+from opweld._errors import BuildError, DispatchError, Error, KernelError, SpecError, ValidationError
+from opweld._version import __version__
+from opweld.api.library import Library, load
+
+__all__ = [
+    "BuildError",
+    "DispatchError",
+    "Error",
+    "KernelError",
+    "Library",
+    "SpecError",
+    "ValidationError",
+    "__version__",
+    "load",
+    "ops",
+]

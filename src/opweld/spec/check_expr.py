@@ -74,7 +74,9 @@ class ExprChecker:
         match node:
             case e.Constant(value):
                 if type(value) is int and not limits.INT_MIN <= value <= limits.INT_MAX:
-                    raise Mistake("this number does not fit in 64 bits", node, "write it as a float")
+                    raise Mistake(
+                        "this number does not fit in 64 bits", node, "write it as a float"
+                    )
                 return replace(node, type=_CONSTANT_TYPES[type(value)])
             case e.Name():
                 return _name(node, scope)
@@ -123,7 +125,9 @@ class ExprChecker:
 
     def _unary(self, node: e.Unary, scope: Scope) -> e.Expr:
         if node.op.startswith("is"):
-            _stop_if_unknown(operand := self.check(node.operand, replace(scope, present=frozenset())))
+            _stop_if_unknown(
+                operand := self.check(node.operand, replace(scope, present=frozenset()))
+            )
             if not operand.type.optional:
                 raise Mistake("this is never None", operand, "declare it optional with '?'")
             return replace(node, operand=operand, type=BOOL)
@@ -166,7 +170,9 @@ class ExprChecker:
     def _list(self, node: e.ListOf, scope: Scope) -> e.Expr:
         if not node.items:
             return replace(node, type=_EMPTY)
-        typed = self.operands(scope, *(i.items if isinstance(i, e.Splice) else i for i in node.items))
+        typed = self.operands(
+            scope, *(i.items if isinstance(i, e.Splice) else i for i in node.items)
+        )
         parts = [
             item if isinstance(written, e.Splice) else _singleton(item)
             for written, item in zip(node.items, typed, strict=True)
@@ -185,7 +191,9 @@ class ExprChecker:
         if problem := names.problem(node.variable):
             raise Mistake(problem[0], node, problem[1])
         if node.variable.rstrip("_") in {n.rstrip("_") for n in (*scope.types, *scope.barred)}:
-            raise Mistake(f"'{node.variable}' is already declared", node, "rename the loop variable")
+            raise Mistake(
+                f"'{node.variable}' is already declared", node, "rename the loop variable"
+            )
         (items,) = self.operands(replace(scope, loops=scope.loops + 1), node.items)
         types = {**scope.types, node.variable: _element(items)}
         inner = replace(scope, types=types, loops=scope.loops + 1)

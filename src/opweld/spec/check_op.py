@@ -92,7 +92,10 @@ class _OpChecker:
 
     def _check_dtype(self, word: m.Word) -> bool:
         op = self.op
-        variables = (*(v.name for v in op.type_vars), *(a.name for a in op.attrs if a.type == DTYPE))
+        variables = (
+            *(v.name for v in op.type_vars),
+            *(a.name for a in op.attrs if a.type == DTYPE),
+        )
         known = word.text in (*dtypes.ALL, *variables)
         if not known and word.text not in (op.damaged or ()):
             self._unknown_dtype(word, variables)
@@ -175,17 +178,25 @@ class _OpChecker:
             self._not_inferable(tensor, "dtype", "only optional inputs decide it")
         if tensor.shape is None:
             if first.optional or first.variadic:
-                why = f"the first input, '{first.name}', is not one required tensor; write the shape"
+                why = (
+                    f"the first input, '{first.name}', is not one required tensor; write the shape"
+                )
                 self._not_inferable(tensor, "shape", why)
                 return tensor
             at = tensor.span
             sizes = e.Property(e.Name(first.name, span=at), "shape", span=at)
             text = f"{first.name}.shape"
-            tensor = replace(tensor, shape=(m.Dim("splice", f"*{text}", e.Formula(sizes, text), span=at),))
+            tensor = replace(
+                tensor, shape=(m.Dim("splice", f"*{text}", e.Formula(sizes, text), span=at),)
+            )
         if "..." not in self.always and any(dim.kind == "leading" for dim in tensor.shape or ()):
             self._not_inferable(tensor, "shape", "no required input has ... in its shape")
-        hint = f"the shape of '{tensor.name}' cannot be inferred: name this size in an input's shape"
-        return self._type_sizes(tensor, replace(scope, summary=hint + ", or write ? for the kernel to decide"))
+        hint = (
+            f"the shape of '{tensor.name}' cannot be inferred: name this size in an input's shape"
+        )
+        return self._type_sizes(
+            tensor, replace(scope, summary=hint + ", or write ? for the kernel to decide")
+        )
 
     def _not_inferable(self, tensor: m.Tensor, what: str, why: str) -> None:
         if self.op.damaged is None:

@@ -34,7 +34,9 @@ class RuleChecker(ExprChecker):
     def _rule(self, rule: m.Rule, scope: Scope, seen: set[str]) -> m.Rule:
         targets = [self._target(word, seen) for word in rule.targets]
         if len(targets) == 1 and targets[0]:  # the rule runs only when its target was passed
-            scope = replace(scope, present=frozenset({targets[0].name} if targets[0].optional else ()))
+            scope = replace(
+                scope, present=frozenset({targets[0].name} if targets[0].optional else ())
+            )
         tree = self._value(rule.value.tree, scope)
         if tree.type == UNKNOWN:
             return rule
@@ -78,14 +80,9 @@ class RuleChecker(ExprChecker):
         if isinstance(node, e.Binary) and node.op in ("+", "-"):
             left, right = self.operands(scope, node.left, node.right)
             if left.type == right.type == TENSOR:
-                return replace(node, left=left, right=right, type=TENSOR)
+                return e.TensorCall(node.op, (left, right), span=node.span, type=TENSOR)
             return self.binary(node, left, right)
-        typed = super().infer(node, scope)
-        if isinstance(typed, e.Property) and any(
-            isinstance(part, e.Derivative | e.OpCall) for part in typed.walk()
-        ):
-            raise Mistake(f"'{typed.name}' of a computed tensor", node, "use a declared tensor's")
-        return typed
+        return super().infer(node, scope)
 
     def call(self, node: e.Call, scope: Scope) -> e.Expr:
         if node.function == "d":
@@ -98,10 +95,7 @@ class RuleChecker(ExprChecker):
         if node.function not in FUNCTIONS:
             hint = suggest(node.function, self.ops, "declare it in this package")
             raise Mistake(f"unknown op '{node.function}'", node, hint)
-        typed = super().call(node, scope)
-        if any(isinstance(part, e.Derivative | e.OpCall) for part in typed.walk()):
-            raise Mistake(f"{node.function}() of a computed tensor", node, "use a declared tensor")
-        return typed
+        return super().call(node, scope)
 
     def _derivative(self, node: e.Call, scope: Scope) -> e.Expr:
         side = "an output" if self.keyword == "grad" else "an input"

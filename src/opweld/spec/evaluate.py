@@ -20,9 +20,13 @@ class Fault(Exception):
     """An expression has no value: overflow, division by zero, an index out of range."""
 
 
-def evaluate(tree: e.Expr, values: Mapping[str, Any]) -> Any:
-    def run(node: e.Expr | None) -> Any:
-        return None if node is None else evaluate(node, values)
+def evaluate(
+    tree: e.Expr, values: Mapping[str, Any], host: Callable[[e.Expr, list[Any]], Any] | None = None
+) -> Any:
+    """`host` gives the value of a node that computes a tensor, from those of its arguments."""
+
+    def run(node: e.Expr | None, scope: Mapping[str, Any] = values) -> Any:
+        return None if node is None else evaluate(node, scope, host)
 
     match tree:
         case e.Constant(value):
@@ -48,7 +52,7 @@ def evaluate(tree: e.Expr, values: Mapping[str, Any]) -> Any:
             return [item for part in parts for item in part]
         case e.Comprehension(element, variable, items, condition):
             scopes = ({**values, variable: item} for item in run(items))
-            return [evaluate(element, s) for s in scopes if not condition or evaluate(condition, s)]
+            return [run(element, s) for s in scopes if not condition or run(condition, s)]
         case e.Index(items, index):
             sequence = run(items)
             return sequence[_position(sequence, run(index))]
@@ -60,6 +64,8 @@ def evaluate(tree: e.Expr, values: Mapping[str, Any]) -> Any:
         case e.Call(function, args):
             result = _FUNCTIONS[function](*map(run, args))
             return _to_float(result) if tree.type.kind == "float" else result
+        case e.Derivative() | e.OpCall() | e.TensorCall() if host:
+            return host(tree, [run(arg) for arg in tree.children()])
     raise AssertionError(f"not a checked expression: {tree}")
 
 

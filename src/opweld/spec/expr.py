@@ -154,6 +154,14 @@ class OpCall(Expr):
 
 
 @dataclass(frozen=True)
+class TensorCall(Expr):
+    """Arithmetic on tensors in a derivative rule, which the host's own ops carry out."""
+
+    function: str
+    args: tuple[Expr, ...]
+
+
+@dataclass(frozen=True)
 class Formula:
     """A whole expression, and its text as `opweld fmt` spaces it."""
 

@@ -243,5 +243,7 @@ def _number(text: str, span: Span) -> int | float:
         hint = "write it like 12, 0x1f, 1.5 or 1e-6"
         raise SyntaxProblem(f"'{text}' is not a number", span, hint) from None
     if math.isinf(value):
-        raise SyntaxProblem(f"{text} does not fit in a 64-bit float", span, "for infinity write inf")
+        raise SyntaxProblem(
+            f"{text} does not fit in a 64-bit float", span, "for infinity write inf"
+        )
     return value

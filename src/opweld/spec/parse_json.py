@@ -68,7 +68,9 @@ class _Reader:
             wanted = allowed.get(name)
             if wanted is None:
                 if name != "$schema":
-                    self.report.error(f"unknown key {name!r}", key.span, suggest(name, allowed, keys))
+                    self.report.error(
+                        f"unknown key {name!r}", key.span, suggest(name, allowed, keys)
+                    )
             elif wanted in (object, type(value.value)):
                 fields[name] = value
             elif value.value is not None:

@@ -49,7 +49,9 @@ class _Parser:
         self.result.tokens = [*cursor.taken, cursor.token]
         return self.result
 
-    def _attempt(self, statement: Callable[[], None], resume_at: Collection[str]) -> set[str] | None:
+    def _attempt(
+        self, statement: Callable[[], None], resume_at: Collection[str]
+    ) -> set[str] | None:
         """Reads one statement. After an error, returns the words that it held."""
         cursor = self.cursor
         cursor.begin_statement()

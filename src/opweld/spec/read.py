@@ -49,13 +49,28 @@ def read_package(files: Iterable[tuple[str, bytes]]) -> m.Package:
     return packages[0]
 
 
+def read_schema(path: str, text: str) -> m.Package:
+    """The JSON form that a built library carries."""
+    report = Report()
+    source = Source(path, text)
+    file = parse_json(source, report)
+    name = _package_name(file, source, report)
+    package = _check_package(
+        m.Package(name.text, tuple(file.ops), file.doc, span=name.span), report
+    )
+    report.raise_if_any()
+    return package
+
+
 def is_json(path: str) -> bool:
     return path.lower().endswith(".json")
 
 
 def read_source(path: str, data: bytes, report: Report) -> Source | None:
     if len(data) > limits.FILE_BYTES:
-        hint = f"the limit is {limits.FILE_BYTES // 2**20} MiB; split the package over several files"
+        hint = (
+            f"the limit is {limits.FILE_BYTES // 2**20} MiB; split the package over several files"
+        )
         report.error("this file is too large", Span(Source(path, ""), 0, 0), hint)
         return None
     try:

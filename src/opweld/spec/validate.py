@@ -138,7 +138,9 @@ class CheckedCall:
         try:
             return evaluate(formula.tree, self.values)
         except Fault as fault:
-            raise Refusal(f"cannot evaluate {formula.text}: {fault}{self._shown(formula)}") from None
+            raise Refusal(
+                f"cannot evaluate {formula.text}: {fault}{self._shown(formula)}"
+            ) from None
 
     def _shown(self, formula: Formula) -> str:
         pairs = [

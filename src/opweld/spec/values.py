@@ -6,7 +6,8 @@ The wording here has a twin in C++ (detail/text.h and the core), which tests hol
 from __future__ import annotations
 
 import numbers
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from opweld.spec import dtypes, limits
 from opweld.spec.types import Type
@@ -22,11 +23,13 @@ _NOUNS = {
 }
 
 
-class TensorInfo(NamedTuple):
+@dataclass(slots=True)
+class TensorInfo:
     """All that a rule can know of a tensor. Sizes may be a host's symbolic integers."""
 
     dtype: str
     shape: list[Any]
+    tensor: Any = None  # the host's own, where a derivative rule computes with it
 
 
 class Refusal(Exception):

@@ -1,0 +1,3 @@
+from opweld.cli.app import main
+
+main()

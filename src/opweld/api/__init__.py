@@ -1,0 +1,1 @@
+"""`load`, `Library` and the op functions. What lies below is imported when first needed."""

@@ -1,0 +1,1 @@
+"""Turns a project into a library: finding its files, compiling them, and caching the result."""

@@ -1,0 +1,94 @@
+"""Finds a project's library in the cache. A hit imports no parser and runs no compiler.
+
+An entry's folder is named by a hash of all that is known before compiling. Its record lists what
+only the compiler knows, the headers and libraries that it read, and is checked on every hit.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+
+from opweld._errors import SetupError
+from opweld._version import __version__
+from opweld.build.project import Project
+from opweld.build.toolchain import PACKAGE, compiler_command, find_program
+
+FORMAT = 1
+RECORD = "record.json"
+_OWN_FOLDERS = ("spec", "emit", "build", "include")
+_COMPILER_VARIABLES = (
+    *("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH"),
+    *("COMPILER_PATH", "GCC_EXEC_PREFIX", "LD_RUN_PATH"),
+)
+_SYSTEM_FOLDERS = ("/usr/", "/lib/", "/lib64/")
+
+
+def cached_library(project: Project, only_isa: str | None) -> str:
+    """The path of the project's library, for one instruction set or else for all."""
+    entry = os.path.join(cache_dir(), f"v{FORMAT}", build_key(project, only_isa))
+    if library := lookup(entry):
+        return library
+    from opweld.build.cache_fill import fill
+
+    return fill(entry, project, only_isa)
+
+
+def cache_dir() -> str:
+    if chosen := os.environ.get("OPWELD_CACHE_DIR"):
+        return os.path.abspath(os.path.expanduser(chosen))
+    base = os.environ.get("XDG_CACHE_HOME", "")
+    return os.path.join(base if os.path.isabs(base) else os.path.expanduser("~/.cache"), "opweld")
+
+
+def build_key(project: Project, only_isa: str | None) -> str:
+    compiler = compiler_command()
+    own = sorted(
+        os.path.join(folder, name)
+        for top in _OWN_FOLDERS
+        for folder, _, names in os.walk(os.path.join(PACKAGE, top))
+        for name in names
+        if name.endswith((".py", ".h"))
+    )
+    facts = (
+        (__version__, PACKAGE, [_content(path) for path in own]),
+        (compiler, [_metadata(path) for path in map(find_program, compiler) if path]),
+        [os.environ.get(name) for name in _COMPILER_VARIABLES],
+        (only_isa, project.root, project.settings),
+        [(os.path.basename(path), data) for path, data in project.specs],
+        [(path, fingerprint(path)) for path in project.sources],
+    )
+    return hashlib.sha256(ascii(facts).encode()).hexdigest()[:32]
+
+
+def lookup(entry: str) -> str | None:
+    """The entry's library, if it is whole and nothing that it was made from has changed."""
+    try:
+        with open(os.path.join(entry, RECORD), "rb") as file:
+            record = json.load(file)
+        library = os.path.join(entry, record["library"])
+        fresh = all(fingerprint(path) == seen for path, seen in record["inputs"].items())
+        return library if fresh and _content(library) == record["hash"] else None
+    except (OSError, ValueError, KeyError, TypeError, AttributeError):
+        return None
+
+
+def fingerprint(path: str) -> str | None:
+    """None for a file that is not there. A user's files count by content, whatever their times."""
+    try:
+        return _metadata(path) if path.startswith(_SYSTEM_FOLDERS) else _content(path)
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+        return None
+    except OSError as error:
+        raise SetupError(f"cannot read {path}: {error.strerror}") from None
+
+
+def _content(path: str) -> str:
+    with open(path, "rb") as file:
+        return hashlib.sha256(file.read()).hexdigest()
+
+
+def _metadata(path: str) -> str:
+    status = os.stat(path)
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"

@@ -1,0 +1,90 @@
+"""Fills a cache entry. The kernel drops the lock when its holder dies, and results appear by
+renaming, so a build that is killed leaves nothing that another must wait for or could trust."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from filelock import FileLock
+
+from opweld._errors import BuildError, SetupError
+from opweld.build import cache
+from opweld.build.library import build_library
+from opweld.build.project import Project
+from opweld.spec import model as m
+from opweld.spec.read import read_package
+
+_ATTEMPTS = 3
+
+
+def fill(entry: str, project: Project, only_isa: str | None) -> str:
+    package = read_package(project.specs)
+    try:
+        os.makedirs(entry, exist_ok=True)
+        with FileLock(os.path.join(entry, "lock")):
+            for _ in range(_ATTEMPTS):
+                if library := cache.lookup(entry):
+                    return library
+                _build(Path(entry), project, package, only_isa)
+            if library := cache.lookup(entry):
+                return library
+    except OSError as error:
+        raise SetupError(
+            f"cannot write to the cache at {entry}: {error.strerror}; set OPWELD_CACHE_DIR"
+        ) from None
+    raise BuildError(f"the files of {project.root} keep changing while they are being compiled")
+
+
+def _build(entry: Path, project: Project, package: m.Package, only_isa: str | None) -> None:
+    for abandoned in entry.glob("building-*"):
+        shutil.rmtree(abandoned, ignore_errors=True)
+    # A folder of its own, since a killed build's compiler may still be writing to the last one.
+    # After an error it stays, because the compiler's messages may point into it.
+    folder = Path(tempfile.mkdtemp(prefix="building-", dir=entry))
+    folder.chmod(entry.stat().st_mode)
+    (folder / "objects").mkdir()
+    started = folder.stat().st_ctime_ns
+
+    library, inputs = build_library(project, package, only_isa, folder, entry.name)
+    seen = {path: cache.fingerprint(path) for path in (*inputs, *_rivals(project, inputs))}
+    now = _now(folder)
+    if any(started < os.stat(p).st_ctime_ns <= now for p in inputs if seen[p]):
+        return  # edited meanwhile: the library may hold either version
+
+    digest = hashlib.sha256(library.read_bytes()).hexdigest()
+    # Each result has its own folder, so a library that some process has loaded is never touched.
+    final = entry / digest[:16]
+    final.mkdir(exist_ok=True)
+    for file in (library, *folder.glob("*.ops.*")):
+        file.replace(final / file.name)
+    record = {"library": f"{final.name}/{library.name}", "hash": digest, "inputs": seen}
+    (folder / cache.RECORD).write_text(json.dumps(record))
+    (folder / cache.RECORD).replace(entry / cache.RECORD)
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+def _now(folder: Path) -> int:
+    """The time by the file system's clock, which is the one that stamps edits."""
+    folder.touch()
+    return folder.stat().st_ctime_ns
+
+
+def _rivals(project: Project, inputs: Sequence[str]) -> Iterator[str]:
+    """Where a new file could take the place of one that the compiler or the linker found."""
+    settings = project.settings
+    folders = {
+        *settings.include_dirs,
+        *settings.library_dirs,
+        *map(os.path.dirname, project.sources),
+    }
+    roots = {os.path.dirname(path) for path in inputs} | folders
+    for path in inputs:
+        spellings = {path[len(root) + 1 :] for root in roots if path.startswith(root + "/")}
+        for folder in folders:
+            yield from (os.path.join(folder, name) for name in spellings)

@@ -1,0 +1,95 @@
+"""Running the C++ compiler and its binutils. Arguments never pass through a shell."""
+
+from __future__ import annotations
+
+import os
+import re
+import subprocess
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from opweld._errors import BuildError, SetupError
+from opweld.build import isa
+from opweld.build.toolchain import INCLUDE, compiler_command
+
+_T = TypeVar("_T")
+_COMMON = (
+    *("-fPIC", "-pipe", "-fvisibility=hidden", "-fno-math-errno"),
+    # A fused multiply-add rounds differently, and only some instruction sets have one.
+    "-ffp-contract=off",
+)
+# The first puts an error inside OPWELD_KERNEL at the user's line. Without the second, the static
+# variables of inline functions could not be made private to one instruction set.
+_GCC = ("-ftrack-macro-expansion=0", "-fno-gnu-unique")
+_SHOWN_LINES = 60
+
+
+class Compiler:
+    def __init__(self, cwd: str) -> None:
+        self.command = compiler_command()
+        self._cwd = cwd
+        self.version = self.run([*self.command, "--version"], "the compiler").partition("\n")[0]
+        self.target = self.run([*self.command, "-dumpmachine"], "the compiler").strip()
+        machine = self.target.partition("-")[0]
+        if machine not in isa.BY_MACHINE or "linux" not in self.target:
+            raise SetupError(f"opweld builds for Linux on x86-64 and AArch64, not {self.target}")
+        self.isas = isa.BY_MACHINE[machine]
+
+    def run(self, command: Sequence[str], what: str) -> str:
+        try:
+            done = subprocess.run(
+                command, cwd=self._cwd, capture_output=True, stdin=subprocess.DEVNULL
+            )
+        except OSError as error:
+            raise SetupError(f"cannot run {command[0]}: {error.strerror}") from None
+        if done.returncode != 0:
+            lines = done.stderr.decode(errors="replace").splitlines()
+            if len(lines) > _SHOWN_LINES:
+                lines[_SHOWN_LINES:] = [f"... and {len(lines) - _SHOWN_LINES} more lines"]
+            lines = lines or [f"{command[0]} exited with status {done.returncode}"]
+            raise BuildError("\n".join([f"{what} failed:", *lines]))
+        return os.fsdecode(done.stdout)
+
+    def tool(self, name: str) -> str:
+        """The binutils program that matches this compiler's target."""
+        return self.run([*self.command, f"-print-prog-name={name}"], "the compiler").strip()
+
+    def compile(self, source: str, output: str, flags: Sequence[str]) -> list[str]:
+        """Returns every file that the compiler read."""
+        if source.endswith(".c"):
+            language = ["-x", "c"]
+            flags = [flag for flag in flags if not re.match(r"-std=\w+\+\+", flag)]
+        else:
+            language = ["-std=c++17", "-fvisibility-inlines-hidden"]
+        family = () if "clang" in self.version else _GCC
+        listing = output + ".d"
+        command = [*self.command, *language, *_COMMON, *family, "-I", INCLUDE, *flags]
+        command += ["-MD", "-MT", "x", "-MF", listing, "-c", source, "-o", output]
+        self.run(command, f"compiling {os.path.basename(source)}")
+        with open(listing, "rb") as file:
+            return self._absolute(_prerequisites(os.fsdecode(file.read())))
+
+    def link(self, inputs: Sequence[str], output: str, flags: Sequence[str]) -> list[str]:
+        """Links a shared library, and returns every file that the linker read."""
+        command = [*self.command, "-shared", "-Wl,--trace,--as-needed,-z,noexecstack"]
+        traced = self.run([*command, *inputs, *flags, "-o", output], "linking").splitlines()
+        archives = (re.sub(r"\([^/]*\.o\)$", "", line) for line in traced)
+        return list(filter(os.path.isfile, self._absolute(archives)))
+
+    def _absolute(self, paths: Iterable[str]) -> list[str]:
+        return [os.path.join(self._cwd, path) for path in paths]
+
+
+def _prerequisites(rule: str) -> list[str]:
+    words = re.findall(r"(?:\\[ \t#]|[^ \t\n])+", rule.removeprefix("x:").replace("\\\n", " "))
+    return [re.sub(r"\\([ \t#])", r"\1", word).replace("$$", "$") for word in words]
+
+
+def in_parallel(jobs: Sequence[Callable[[], _T]]) -> list[_T]:
+    """Raises the first job's error, so one mistake is shown once and not once per variant."""
+    pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)))
+    try:
+        return [future.result() for future in [pool.submit(job) for job in jobs]]
+    finally:
+        pool.shutdown(cancel_futures=True)

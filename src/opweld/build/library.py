@@ -1,0 +1,118 @@
+"""Builds one project into one library."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+from opweld._errors import BuildError
+from opweld._version import __version__
+from opweld.build import isa
+from opweld.build.compiler import Compiler, in_parallel
+from opweld.build.project import Project
+from opweld.emit.cpp_header import emit_header, header_name
+from opweld.emit.cpp_library import emit_library
+from opweld.spec import model as m
+from opweld.spec.to_json import package_to_json
+
+_MANIFEST_FORMAT = 1
+_EXPORTS = "{ global: opweld_entry_v1; local: *; };\n"
+_RUNS = ("groups", "constructors", "destructors", "end")
+# Gathers what detail/entry.h reads, and takes the static constructors away from the loader.
+_VARIANT_SCRIPT = """\
+SECTIONS {{
+  .data.rel.ro.opweld : ALIGN(8) {{
+    {0} = .;
+    KEEP(*(opweld_kernels))
+    {1} = .;
+    KEEP(*(SORT_BY_INIT_PRIORITY(.init_array.*))) KEEP(*(.init_array))
+    {2} = .;
+    KEEP(*(SORT_BY_INIT_PRIORITY(.fini_array.*))) KEEP(*(.fini_array))
+    {3} = .;
+    QUAD(0)
+  }}
+}}
+"""
+
+
+def build_library(
+    project: Project, package: m.Package, only_isa: str | None, folder: Path, build_id: str
+) -> tuple[Path, list[str]]:
+    """Writes the generated code to `folder` and builds in its subfolder `objects`.
+
+    Returns the library, and every file that it was made from.
+    """
+    if not project.sources:
+        raise BuildError(
+            f"{project.root} has no kernel source: put a .cc file that includes "
+            f'"{header_name(package)}" beside the spec, or list sources in opweld.toml'
+        )
+    compiler, settings = Compiler(project.root), project.settings
+    if only_isa and only_isa not in compiler.isas:
+        raise BuildError(f"the compiler builds for {compiler.target}, which this CPU cannot run")
+    isas = (only_isa,) if only_isa else compiler.isas
+    work = folder / "objects"
+
+    stamp = {
+        "id": build_id,
+        "opweld": __version__,
+        "compiler": compiler.version,
+        "target": compiler.target,
+        "isas": isas,
+        "flags": settings.flags,
+    }
+    manifest = {"format": _MANIFEST_FORMAT, "schema": package_to_json(package), "stamp": stamp}
+    generated = folder / f"{package.name}.ops.cc"
+    generated.write_text(emit_library(package, json.dumps(manifest, indent=1), isas), "utf-8")
+    (folder / header_name(package)).write_text(emit_header(package), "utf-8")
+
+    _refuse_stale_header(project, header_name(package))
+    flags = ["-O3", "-I", str(folder)]
+    flags += [arg for path in settings.include_dirs for arg in ("-I", path)]
+    objects = {
+        name: [str(work / f"{name}.{i}.o") for i in range(len(project.sources))] for name in isas
+    }
+    jobs = [
+        partial(compiler.compile, source, output, [*flags, *isa.FLAGS[name], *settings.flags])
+        for name in isas
+        for source, output in zip(project.sources, objects[name], strict=True)
+    ]
+    rules = str(work / "ops.o")
+    rule_flags = ["-O1", *isa.FLAGS[compiler.isas[-1]]]
+    jobs.insert(1, partial(compiler.compile, str(generated), rules, rule_flags))
+    inputs = [path for read in in_parallel(jobs) for path in read]
+
+    variants = [_seal_variant(compiler, name, objects[name], work) for name in isas]
+    (work / "exports").write_text(_EXPORTS)
+    library = work / f"lib{package.name}.so"
+    link_flags = ["-Xlinker", f"--version-script={work / 'exports'}", "-Wl,--no-undefined"]
+    for path in settings.library_dirs:
+        link_flags += ["-L", path, "-Xlinker", f"-rpath={path}"]
+    link_flags += [name if os.path.isabs(name) else f"-l{name}" for name in settings.libraries]
+    inputs += compiler.link([rules, *variants], str(library), [*link_flags, *settings.link_flags])
+    return library, [path for path in dict.fromkeys(inputs) if not path.startswith(f"{folder}/")]
+
+
+def _refuse_stale_header(project: Project, name: str) -> None:
+    """`#include "x"` looks beside the source first, where a copy would hide every later edit."""
+    for source in project.sources:
+        if os.path.exists(copy := os.path.join(os.path.dirname(source), name)):
+            raise BuildError(f"{copy} would hide the header that opweld generates; delete it")
+
+
+def _seal_variant(compiler: Compiler, name: str, objects: Sequence[str], work: Path) -> str:
+    """Joins one instruction set's objects, and makes all their symbols private.
+
+    Otherwise the linker would keep one copy of each template function for all the variants.
+    """
+    symbols = [f"opweld_{name}_{run}" for run in _RUNS]
+    script, output = work / f"{name}.ld", str(work / f"{name}.o")
+    script.write_text(_VARIANT_SCRIPT.format(*symbols))
+    join = [*compiler.command, "-r", "-nostdlib", "-Wl,--force-group-allocation", "-T", str(script)]
+    compiler.run([*join, *objects, "-o", output], "linking")
+    kept = [f"--keep-global-symbol={symbol}" for symbol in symbols]
+    compiler.run([compiler.tool("objcopy"), *kept, output], "objcopy")
+    return output

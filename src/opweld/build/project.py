@@ -1,0 +1,93 @@
+"""Finds a project's specs, sources and settings. A warm load runs this, so it imports little."""
+
+from __future__ import annotations
+
+import os
+import re
+from typing import NamedTuple
+
+from opweld._errors import SetupError
+from opweld.spec import limits
+
+SETTINGS_FILE = "opweld.toml"
+_SOURCE_SUFFIXES = (".cc", ".cpp", ".cxx")
+_SPEC_KEY = re.compile(rb'"(op_type|ops)"\s*:')
+
+
+class Settings(NamedTuple):
+    """The [build] table of opweld.toml, with paths made absolute."""
+
+    sources: tuple[str, ...] = ()
+    include_dirs: tuple[str, ...] = ()
+    flags: tuple[str, ...] = ()
+    libraries: tuple[str, ...] = ()
+    library_dirs: tuple[str, ...] = ()
+    link_flags: tuple[str, ...] = ()
+
+
+class Project(NamedTuple):
+    root: str
+    specs: tuple[tuple[str, bytes], ...]  # each path as the user would write it, and its content
+    sources: tuple[str, ...]
+    settings: Settings
+
+
+def find_project(path: str) -> Project:
+    """`path` is a folder, or a spec with its sources beside it."""
+    specs = read_specs(path)
+    root = os.path.abspath(path if os.path.isdir(path) else os.path.dirname(path))
+    sources = [name for name in _listing(root) if name.endswith(_SOURCE_SUFFIXES)]
+    if not os.path.isdir(path):
+        # Sources that are named after another spec in the folder belong to that one.
+        others = {_stem(spec) for spec in _specs_in(root)} - {_stem(path)}
+        sources = [name for name in sources if _stem(name) not in others]
+    settings = Settings()
+    if os.path.exists(os.path.join(root, SETTINGS_FILE)):
+        from opweld.build.settings import read_settings
+
+        settings = Settings(**read_settings(os.path.join(root, SETTINGS_FILE), Settings._fields))
+    paths = dict.fromkeys([*(os.path.join(root, name) for name in sources), *settings.sources])
+    return Project(root, specs, tuple(paths), settings)
+
+
+def read_specs(path: str) -> tuple[tuple[str, bytes], ...]:
+    paths = _specs_in(path) if os.path.isdir(path) else [path]
+    if not paths:
+        raise SetupError(f"{path} holds no spec: there is no .op file, or .json file with ops")
+    return tuple((spec, _read(spec)) for spec in paths)
+
+
+def is_library(path: str) -> bool:
+    """By its name or its first bytes, so that a damaged library is not taken for a spec."""
+    if not os.path.isfile(path):
+        return False
+    return path.endswith(".so") or _read(path, 4) == b"\x7fELF"
+
+
+def _specs_in(folder: str) -> list[str]:
+    def is_spec(path: str) -> bool:
+        if path.lower().endswith(".json"):  # the zero bytes are those of UTF-16
+            return bool(_SPEC_KEY.search(_read(path).replace(b"\0", b"")))
+        return path.lower().endswith(".op")
+
+    return list(filter(is_spec, (os.path.join(folder, name) for name in _listing(folder))))
+
+
+def _listing(folder: str) -> list[str]:
+    try:
+        with os.scandir(folder) as entries:
+            return sorted(e.name for e in entries if not e.name.startswith(".") and not e.is_dir())
+    except OSError as error:
+        raise SetupError(f"cannot read {folder}: {error.strerror}") from None
+
+
+def _read(path: str, most: int = limits.FILE_BYTES + 1) -> bytes:
+    try:
+        with open(path, "rb") as file:
+            return file.read(most)
+    except OSError as error:
+        raise SetupError(f"cannot read {path}: {error.strerror}") from None
+
+
+def _stem(path: str) -> str:
+    return os.path.splitext(os.path.basename(path))[0]

@@ -1,0 +1,67 @@
+"""Reads opweld.toml."""
+
+from __future__ import annotations
+
+import glob
+import os
+import tomllib
+from collections.abc import Sequence
+from typing import Any
+
+from opweld._errors import BuildError
+from opweld.spec.diagnostics import suggest
+from opweld.spec.source import Undecodable, decode
+
+_CHANGES_PROCESS = "it changes results, and can turn off subnormals in the whole process"
+_FIXES_CPU = "opweld builds the kernels once per instruction set and chooses at load time"
+_REFUSED_FLAGS = {
+    "-ffast-math": _CHANGES_PROCESS,
+    "-Ofast": _CHANGES_PROCESS,
+    "-funsafe-math-optimizations": _CHANGES_PROCESS,
+    "-march=": _FIXES_CPU,
+    "-mcpu=": _FIXES_CPU,
+    "-mavx": _FIXES_CPU,
+    "-flto": "it would merge the builds for different instruction sets",
+    "-fno-exceptions": "ctx.fail needs exceptions",
+}
+
+
+def read_settings(path: str, keys: Sequence[str]) -> dict[str, tuple[str, ...]]:
+    try:
+        with open(path, "rb") as file:
+            document = tomllib.loads(decode(path, file.read()).text)
+    except (OSError, Undecodable, tomllib.TOMLDecodeError) as error:
+        raise BuildError(f"{path}: {error}") from None
+    table = document.pop("build", {})
+    if document or not isinstance(table, dict):
+        found = next(iter(document), "build")
+        raise BuildError(f"{path}: unexpected '{found}'; settings go in the table [build]")
+    return {key: _setting(path, key, value, keys) for key, value in table.items()}
+
+
+def _setting(path: str, key: str, value: Any, keys: Sequence[str]) -> tuple[str, ...]:
+    if key not in keys:
+        hint = suggest(key, keys, "the settings are " + ", ".join(keys))
+        raise BuildError(f"{path}: unknown setting '{key}'; {hint}")
+    if not isinstance(value, list) or not all(isinstance(v, str) and "\0" not in v for v in value):
+        raise BuildError(f"{path}: {key} must be a list of strings, got {value!r}")
+    root = os.path.dirname(path)
+    result: list[str] = []
+    for item in value:
+        if key.endswith("flags"):
+            for flag, why in _REFUSED_FLAGS.items():
+                if item.startswith(flag):
+                    raise BuildError(f"{path}: {key} cannot hold {item}: {why}")
+        if key.endswith("flags") or (key == "libraries" and not _is_path(item)):
+            result.append(item)
+            continue
+        exact = os.path.join(root, item)
+        found = [item] if os.path.exists(exact) else glob.glob(item, root_dir=root, recursive=True)
+        if not found:
+            raise BuildError(f"{path}: {key} names {item!r}, which does not exist")
+        result += sorted(os.path.normpath(os.path.join(root, name)) for name in found)
+    return tuple(result)
+
+
+def _is_path(library: str) -> bool:
+    return "/" in library or library.endswith((".a", ".so"))

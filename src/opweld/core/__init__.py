@@ -1,0 +1,1 @@
+"""The native registry and call path (libopweld), and its Python binding."""

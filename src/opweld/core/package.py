@@ -1,0 +1,28 @@
+"""A loaded library, as the hosts see it."""
+
+from __future__ import annotations
+
+import functools
+import json
+from typing import TYPE_CHECKING, Any
+
+from opweld.core.binding import Module
+
+if TYPE_CHECKING:
+    from opweld.spec import model as m
+
+
+class LoadedPackage:
+    def __init__(self, module: Module, origin: str) -> None:
+        self.module = module
+        self.origin = origin  # what the user loaded: a folder, a spec or a library
+        self.schema: dict[str, Any] = module.manifest["schema"]
+        self.name: str = self.schema["package"]
+
+    @functools.cached_property
+    def ops(self) -> dict[str, m.Op]:
+        """The model. It is read on first use, since a plain NumPy call needs no parser."""
+        from opweld.spec.read import read_schema
+
+        package = read_schema(self.module.path, json.dumps(self.schema, indent=1))
+        return {op.name: op for op in package.ops}

@@ -1,0 +1,1 @@
+"""Writes code from a checked model."""

@@ -1,0 +1,178 @@
+"""One op's validator and its shape and dtype inference, as a C++ function."""
+
+from __future__ import annotations
+
+from opweld.emit import cpp_text
+from opweld.emit.cpp_expr import ExprWriter, value_type
+from opweld.emit.cpp_text import identifier, string
+from opweld.spec import dtypes
+from opweld.spec import expr as e
+from opweld.spec import model as m
+
+
+def emit_validator(op: m.Op) -> list[str]:
+    return _Validator(op).function()
+
+
+class _Validator:
+    def __init__(self, op: m.Op) -> None:
+        self.op = op
+        self.sizes = {
+            dim.text: dim
+            for tensor in op.inputs
+            for dim in tensor.shape or ()
+            if dim.kind in ("name", "leading")
+        }
+        # What inputs bind. Names that start with an underscore cannot meet a spec's own.
+        declared = {var.name for var in op.type_vars}
+        self.bound = {
+            name: identifier(name) if name in declared else f"_dtype{i}"
+            for i, name in enumerate(op.dispatch_key)
+        }
+        self.bound |= {n: "_leading" if n == "..." else identifier(n) for n in self.sizes}
+        self.writer = ExprWriter(
+            {name: f"{variable}.value" for name, variable in self.bound.items()}
+        )
+
+    def function(self) -> list[str]:
+        sections = {
+            "": self._arguments(),
+            "Dtypes.": self._dtypes(),
+            "Ranks and named sizes.": self._named_sizes(),
+            "Rules.": [line for a in self.op.assertions for line in self._assertion(a)],
+            "Computed sizes.": self._computed_sizes(),
+            "Outputs.": [line for i in range(len(self.op.outputs)) for line in self._output(i)],
+        }
+        body = []
+        for title, lines in sections.items():
+            body += ["", f"// {title}", *lines] if title and lines else lines
+        return ["void validate(const rt::Call& call) {", *(f"  {x}".rstrip() for x in body), "}"]
+
+    def _arguments(self) -> list[str]:
+        op = self.op
+        formulas = [assertion.test for assertion in op.assertions]
+        formulas += [
+            d.formula for t in (*op.inputs, *op.outputs) for d in t.shape or () if d.formula
+        ]
+        used = {name for formula in formulas for name in e.mentioned_names(formula.tree)}
+        lines = []
+        for i, tensor in enumerate(op.inputs):
+            getter = "optional_" * tensor.optional + "tensor" + "s" * tensor.variadic
+            lines.append(f"const auto {identifier(tensor.name)} = call.{getter}({i});")
+        for i, attr in enumerate(op.attrs):
+            if attr.name in used or attr.name in op.dispatch_key:
+                getter = f"attr<{value_type(attr.type)}>"
+                lines.append(f"const auto {identifier(attr.name)} = call.{getter}({i});")
+        return lines
+
+    def _dtypes(self) -> list[str]:
+        op, lines = self.op, []
+        attrs = {attr.name for attr in op.attrs}
+        for name in op.dispatch_key:
+            preset = f', {identifier(name)}, {{"{name}"}}' if name in attrs else ""
+            lines.append(f'rt::Bound<DType> {self.bound[name]}{{"{name}"{preset}}};')
+        for tensor in op.inputs:
+            steps = []
+            if (allowed := op.dtypes_of(tensor)) != dtypes.ALL:
+                steps.append(f"call.allow(@, {{{', '.join(map(cpp_text.dtype, allowed))}}});")
+            if tensor.dtype_name in op.dispatch_key:
+                steps.append(f"call.bind({self.bound[tensor.dtype_name]}, @);")
+            lines += _for_each(tensor, steps)
+        key = ", ".join(f"{self.bound[name]}.value" for name in op.dispatch_key)
+        return lines + [f"call.set_key({{{key}}});"] * bool(key)
+
+    def _named_sizes(self) -> list[str]:
+        lines = [
+            f'rt::Bound<{"Shape" if dim.variadic else "Int"}> {self.bound[name]}{{"{name}"}};'
+            for name, dim in self.sizes.items()
+        ]
+        for tensor in self.op.inputs:
+            if tensor.shape is not None:
+                binds = "".join(
+                    f".bind({index}, {self.bound[dim.text]})"
+                    for dim, index in tensor.placed_dims()
+                    if dim.kind in ("name", "leading")
+                )
+                lines += _for_each(tensor, [f"{_match(tensor)}{binds};"])
+        return lines
+
+    def _assertion(self, assertion: m.Assertion) -> list[str]:
+        return [
+            f"call.require({self._described(assertion.test)},",
+            f"             {string(assertion.message or '')},",
+            f"             {self._computed(assertion.test)});",
+        ]
+
+    def _computed_sizes(self) -> list[str]:
+        lines = []
+        for tensor in self.op.inputs:
+            steps = []
+            for dim, index in tensor.placed_dims():
+                if dim.formula is None:
+                    continue
+                if dim.text.isdigit():
+                    wanted = f"nullptr, Int({self.writer.write(dim.formula.tree)})"
+                else:
+                    wanted = (
+                        f"{string(dim.formula.text)}, {self._checked('value', '', dim.formula)}"
+                    )
+                steps += [_match(tensor), f"    .expect({index}, {wanted});"]
+            lines += _for_each(tensor, steps)
+        return lines
+
+    def _output(self, index: int) -> list[str]:
+        output = self.op.outputs[index]
+        name = output.dtype_name
+        dtype = f"{self.bound[name]}.value" if name in self.bound else cpp_text.dtype(name)
+        parts = [self._output_dim(index, dim) for dim in output.shape or ()]
+        head = f"call.output({index}, {dtype},"
+        lines = cpp_text.comment(f"{output.name} : {output.type_text}")
+        if len(parts) == 1:
+            return [*lines, f"{head} {parts[0]});"]
+        return [*lines, f"{head} rt::concat<Int>({{", *(f"    {part}," for part in parts), "}));"]
+
+    def _output_dim(self, output: int, dim: m.Dim) -> str:
+        match dim.formula:
+            case None:
+                size = "_leading.value" if dim.variadic else "-1"
+            case e.Formula(e.Constant() | e.Property() as tree):  # these are never negative
+                size = self.writer.write(tree)
+            case e.Formula(e.Name(name) as tree) if name in self.sizes:
+                size = self.writer.write(tree)
+            case formula:
+                size = self._checked("size", f"{output}, ", formula)
+        return size if dim.variadic else f"Shape{{{size}}}"
+
+    def _checked(self, method: str, first: str, formula: e.Formula) -> str:
+        kind = value_type(formula.tree.type)
+        return (
+            f"call.{method}<{kind}>({first}{self._described(formula)}, {self._computed(formula)})"
+        )
+
+    def _described(self, formula: e.Formula) -> str:
+        shown = e.shown_values(formula.tree).items()
+        values = ", ".join(f'{{"{label}", {self.writer.write(node)}}}' for label, node in shown)
+        return f"{{{string(formula.text)}, {{{values}}}}}"
+
+    def _computed(self, formula: e.Formula) -> str:
+        return f"[&] {{ return {self.writer.write(formula.tree)}; }}"
+
+
+def _match(tensor: m.Tensor) -> str:
+    shape = tensor.shape or ()
+    fixed = sum(not dim.variadic for dim in shape)
+    or_more = cpp_text.number(fixed < len(shape))
+    return f"call.match(@, {string(tensor.shape_text)}, /*fixed=*/{fixed}, /*or_more=*/{or_more})"
+
+
+def _for_each(tensor: m.Tensor, steps: list[str]) -> list[str]:
+    """`steps` for each tensor passed as this input, which a step's first `@` stands for."""
+
+    def applied(variable: str) -> list[str]:
+        return [s.replace("@", variable, 1) if s.startswith("call.") else s for s in steps]
+
+    name = identifier(tensor.name)
+    if not steps or not (tensor.optional or tensor.variadic):
+        return applied(name)
+    body = (f"  {step}" for step in applied("_item"))
+    return [f"for (const Tensor& _item : rt::each({name})) {{", *body, "}"]

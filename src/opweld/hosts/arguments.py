@@ -1,0 +1,55 @@
+"""Checks the Python types of a call's arguments, for calls that miss a host's fast path."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from opweld._errors import ValidationError
+from opweld.spec import model as m
+from opweld.spec.values import Refusal, coerce
+
+
+def normalise(
+    package: str, op: m.Op, args: Sequence[Any], tensor: Callable[[m.Tensor, str, Any], Any]
+) -> list[Any]:
+    """`tensor(declared, label, value)` returns the host's tensor, or raises a Refusal."""
+
+    def one(param: m.Tensor | m.Attr, value: Any) -> Any:
+        if isinstance(param, m.Attr):
+            return coerce(param.name, value, param.type)
+        if value is None and param.optional:
+            return [] if param.variadic else None
+        if not param.variadic:
+            return tensor(param, param.name, value)
+        if not isinstance(value, list | tuple):
+            raise Refusal(f"{param.name} must be a list of tensors, got {describe(value)}")
+        if not value and not param.optional:
+            raise Refusal(f"{param.name} must hold at least one tensor")
+        return [tensor(param, f"{param.name}[{i}]", item) for i, item in enumerate(value)]
+
+    try:
+        return [one(param, value) for param, value in zip(op.params, args, strict=True)]
+    except Refusal as refusal:
+        raise ValidationError(f"{package}.{op.name}: {refusal}") from None
+
+
+def describe(value: Any) -> str:
+    kind = type(value)
+    module = kind.__module__.partition(".")[0]
+    name = kind.__name__ if module == "builtins" else f"{module}.{kind.__name__}"
+    return "None" if value is None else f"a value of type {name}"
+
+
+def map_tensors(function: Callable[[Any], Any], value: Any) -> Any:
+    """Applies `function` to an argument that is a tensor, None or a list of tensors."""
+    if isinstance(value, list):
+        return [function(item) for item in value]
+    return None if value is None else function(value)
+
+
+def tensors_in(value: Any) -> Iterator[Any]:
+    if isinstance(value, list):
+        yield from value
+    elif value is not None:
+        yield value

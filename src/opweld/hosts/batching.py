@@ -1,0 +1,62 @@
+"""From `batch`: how one more dim, which a host's vmap adds, passes through an op in one call."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+from opweld.hosts.arguments import tensors_in
+from opweld.spec import model as m
+from opweld.spec.validate import CheckedCall
+
+
+class Plan(NamedTuple):
+    """Where the new dim goes. A tensor that is not in `axes` is shared by all samples."""
+
+    axes: dict[str, int]
+    merged: bool  # the new dim is folded into the dim at its axis, and not inserted before it
+    attrs: dict[str, Any]  # those that change
+
+
+def plan(op: m.Op, sample: CheckedCall, mapped: Collection[str]) -> Plan | None:
+    """None where the samples need a call each. `mapped` names the inputs that have the new dim."""
+    batch = op.batch
+    if batch is None or batch.summed or any(output.kernel_sized for output in op.outputs):
+        return None
+    over = batch.over[0].text
+    tensors = (*op.inputs, *op.outputs)
+    if over == "all":
+        return _over_all(op, sample)
+    places = {tensor.name: _places(op, tensor, over) for tensor in tensors}
+    if any(len(found) > 1 or None in found for found in places.values()):
+        return None
+    axes = {name: found[0] for name, found in places.items() if found and found[0] is not None}
+    needed = {*mapped, *(t.name for t in tensors if t.mutable), *(t.name for t in op.outputs)}
+    return Plan(axes, over != "...", {}) if needed <= axes.keys() else None
+
+
+def _over_all(op: m.Op, sample: CheckedCall) -> Plan | None:
+    assert op.batch is not None
+    ranks = {len(info.shape) for t in op.inputs for info in tensors_in(sample.values[t.name])}
+    # Tensors of different ranks meet by broadcasting, which a leading dim would upset; and an axis
+    # of a scalar would come to mean the new dim.
+    if len(ranks) > 1 or (op.batch.excepted and ranks == {0}):
+        return None
+
+    def shifted(axis: Any) -> Any:
+        return [shifted(a) for a in axis] if isinstance(axis, list) else axis + (axis >= 0)
+
+    attrs = {word.text: shifted(sample.values[word.text]) for word in op.batch.excepted}
+    return Plan({tensor.name: 0 for tensor in (*op.inputs, *op.outputs)}, False, attrs)
+
+
+def _places(op: m.Op, tensor: m.Tensor, over: str) -> list[int | None]:
+    """Where `over` stands in a sample: counted from the end after a run of dims, None if unsure."""
+    dims = op.spelled_out(tensor)
+
+    def place(i: int) -> int | None:
+        if not any(dim.variadic for dim in dims[:i]):
+            return i
+        return None if any(dim.variadic for dim in dims[i:]) else i - len(dims)
+
+    return [place(i) for i, dim in enumerate(dims) if dim.text == over]

@@ -1,0 +1,310 @@
+// The kernel of every opweld op in torch's dispatcher. It needs no Python.
+#include <dlfcn.h>
+#include <pthread.h>
+
+#include <algorithm>
+#include <atomic>
+#include <iterator>
+#include <stdexcept>
+#include <string>
+#include <utility>
+
+#include "../../core/arena.h"
+#include "opweld/dtypes.h"
+#include "opweld/runtime.h"
+#include "shim.h"
+
+// torch passes a boxed kernel no context, so each op gets an entry point of its own: a stub that
+// adds its number as a fourth argument and jumps on. Untouched stubs cost no memory.
+#define OPWELD_SLOTS 16384
+#define OPWELD_STRING(x) #x
+#define OPWELD_REPEAT(count) ".rept " OPWELD_STRING(count) "\n"
+#if defined(__x86_64__)
+#define OPWELD_STUB "endbr64\n mov $opweld_slot, %ecx\n jmp run_slot\n"
+#else
+#define OPWELD_STUB "hint 34\n mov w3, #opweld_slot\n b run_slot\n"  // hint 34 is `bti c`
+#endif
+asm(".pushsection .text\n .balign 16\n slot_stubs:\n .set opweld_slot, 0\n"
+    OPWELD_REPEAT(OPWELD_SLOTS) OPWELD_STUB
+    ".balign 16\n .set opweld_slot, opweld_slot + 1\n .endr\n .popsection\n");
+extern "C" __attribute__((visibility("hidden"))) const char slot_stubs[][16];
+
+namespace opweld::torch {
+namespace {
+
+using detail::kDTypes;
+
+Shim shim;
+int32_t cpu, cuda, strided;
+int32_t torch_dtypes[std::size(kDTypes)];  // by position in kDTypes
+// OpenMP's threads do not survive a fork, and waiting for them would hang.
+bool forked = false;
+
+struct Slot {
+  std::atomic<const opweld_function*> function;
+  const char* name;  // package.Op
+};
+Slot slots[OPWELD_SLOTS];
+std::atomic<int32_t> slots_used{0};
+
+// The exception that torch shows loses our status, so the Python side asks for it here.
+thread_local opweld_status last_status;
+thread_local std::string last_message;
+
+[[noreturn]] void raise(opweld_status status, std::string message) {
+  last_status = status;
+  last_message = std::move(message);
+  if (status == OPWELD_INVALID) throw std::invalid_argument(last_message);
+  throw std::runtime_error(last_message);
+}
+
+bool find_dtype(int32_t torch_dtype, DType* dtype) {
+  const int32_t* found = std::find(std::begin(torch_dtypes), std::end(torch_dtypes), torch_dtype);
+  if (found == std::end(torch_dtypes)) return false;
+  return *dtype = kDTypes[found - torch_dtypes].dtype, true;
+}
+
+// One call. A boxed kernel owns its arguments, so all are taken over before anything can fail.
+class Call {
+ public:
+  explicit Call(const Slot& slot)
+      : name_(slot.name), function_(slot.function), op_(*opweld_function_op(function_)) {}
+  ~Call() {
+    for (Owned* owned = owned_; owned; owned = owned->next) {
+      if (owned->tensor) shim.aoti_torch_delete_tensor_object(owned->tensor);
+    }
+  }
+
+  void run(Value* stack) {
+    opweld_request request{};
+    request.struct_size = sizeof request;
+    opweld_arg* inputs = arena_.make<opweld_arg>(request.input_count = op_.input_count);
+    opweld_value* attrs = arena_.make<opweld_value>(request.attr_count = op_.attr_count);
+    for (int i = 0; i < op_.input_count; ++i) inputs[i] = take_input(*op_.inputs[i], stack[i]);
+    for (int i = 0; i < op_.attr_count; ++i) attrs[i] = take_attr(*op_.attrs[i], stack[op_.input_count + i]);
+    if (problem_) raise(OPWELD_INVALID, std::string(name_) + ": " + culprit_ + problem_);
+
+    results_ = arena_.make<Owned*>(op_.output_count);
+    request.inputs = inputs;
+    request.attrs = attrs;
+    request.host = this;
+    request.allocate = [](void* call, int32_t output, opweld_tensor* tensor) {
+      return static_cast<Call*>(call)->allocate(output, *tensor);
+    };
+    request.parallel_for = [](void*, int64_t count, int64_t grain, opweld_task task, void* closure) {
+      if (forked) return task(0, count, closure);
+      if (shim.torch_parallel_for(0, count, grain, task, closure)) {
+        throw std::runtime_error("torch's parallel_for failed");
+      }
+    };
+    request.threads = [](void*) {
+      uint32_t count = 1;
+      if (!forked) shim.torch_get_num_threads(&count);
+      return int32_t(count);
+    };
+    if (const opweld_status status = opweld_call(function_, &request)) raise(status, opweld_last_error());
+    for (int i = 0; i < op_.output_count; ++i) {
+      stack[i] = reinterpret_cast<Value>(std::exchange(results_[i]->tensor, nullptr));
+    }
+  }
+
+ private:
+  struct Owned {
+    Tensor tensor;
+    Owned* next;
+  };
+
+  Owned* own(Tensor tensor) { return owned_ = new (arena_.make<Owned>(1)) Owned{tensor, owned_}; }
+
+  void note(const char* culprit, const char* problem) {
+    if (!problem_) culprit_ = culprit, problem_ = problem;
+  }
+
+  // False for None. Otherwise `value` becomes what the box held.
+  static bool unbox(Value& value) {
+    auto* box = reinterpret_cast<Value*>(value);
+    if (!box) return false;
+    value = *box;
+    shim.torch_delete_stable_ivalue ? void(shim.torch_delete_stable_ivalue(box)) : delete box;
+    return true;
+  }
+
+  template <class Item, class Take>
+  Item* take_list(Value value, int64_t* count, Take take) {
+    auto* list = reinterpret_cast<StableListOpaque*>(value);
+    size_t size = 0;
+    shim.torch_list_size(list, &size);
+    Item* items = arena_.make<Item>(size);
+    for (size_t i = 0; i < size; ++i) {
+      shim.torch_list_get_item(list, i, &value);
+      items[i] = take(value);
+    }
+    shim.torch_delete_list(list);
+    return *count = size, items;
+  }
+
+  opweld_arg take_input(const opweld_tensor_param& param, Value value) {
+    const auto take = [&](Value item) { return describe(param, own(reinterpret_cast<Tensor>(item))->tensor); };
+    opweld_arg arg{};
+    if (param.flags & OPWELD_PARAM_LIST) {
+      arg.items = take_list<opweld_tensor>(value, &arg.count, take);
+    } else if (!(param.flags & OPWELD_PARAM_OPTIONAL) || unbox(value)) {
+      const Tensor tensor = own(reinterpret_cast<Tensor>(value))->tensor;
+      bool defined = false;
+      shim.aoti_torch_is_defined(tensor, &defined);
+      if (defined) arg = {new (arena_.make<opweld_tensor>(1)) opweld_tensor(describe(param, tensor)), 1};
+    }
+    return arg;
+  }
+
+  opweld_tensor describe(const opweld_tensor_param& param, Tensor tensor) {
+    opweld_tensor result{};
+    int32_t layout = 0, device = 0, torch_dtype = 0;
+    int64_t rank = 0;
+    DType dtype{};
+    if (shim.aoti_torch_get_layout(tensor, &layout) || layout != strided ||
+        shim.aoti_torch_get_sizes(tensor, &result.shape) ||
+        shim.aoti_torch_get_strides(tensor, &result.strides)) {
+      return note(param.name, " must be a strided tensor, not a sparse or a nested one"), result;
+    }
+    shim.aoti_torch_get_dtype(tensor, &torch_dtype);
+    if (!find_dtype(torch_dtype, &dtype)) {
+      return note(param.name, " has a dtype that opweld does not support"), result;
+    }
+    shim.aoti_torch_get_device_type(tensor, &device);
+    if (device != cpu && device != cuda) {
+      return note(param.name, " is on a device that opweld does not support"), result;
+    }
+    if (device != cpu) shim.aoti_torch_get_device_index(tensor, &result.device.index);
+    result.device.type = device == cpu ? OPWELD_DEVICE_CPU : OPWELD_DEVICE_CUDA;
+    shim.aoti_torch_get_dim(tensor, &rank);
+    result.ndim = int32_t(rank);
+    result.dtype = detail::to_abi(dtype);
+    // Asking to write would make a copy-on-write tensor copy itself.
+    const bool failed = param.flags & OPWELD_PARAM_MUTABLE
+                            ? shim.torch_get_mutable_data_ptr(tensor, &result.data)
+                            : shim.torch_get_const_data_ptr(tensor, const_cast<const void**>(&result.data));
+    if (failed) note(param.name, " has no data");
+    return result;
+  }
+
+  opweld_value take_attr(const opweld_attr_param& param, Value value) {
+    if ((param.flags & OPWELD_PARAM_OPTIONAL) && !unbox(value)) return {};
+    return take_value(param, param.list_depth, value);
+  }
+
+  opweld_value take_value(const opweld_attr_param& param, int depth, Value value) {
+    opweld_value result{};
+    if (depth > 0) {
+      const auto take = [&](Value item) { return take_value(param, depth - 1, item); };
+      result.kind = OPWELD_VALUE_LIST;
+      result.data = take_list<opweld_value>(value, &result.integer, take);
+      return result;
+    }
+    switch (param.kind) {
+      case OPWELD_VALUE_INT: return opweld_int(int64_t(value));
+      case OPWELD_VALUE_FLOAT: return opweld_float(detail::bit_cast<double>(value));
+      case OPWELD_VALUE_BOOL: return opweld_bool(value & 0xff);
+      case OPWELD_VALUE_DTYPE: {
+        DType dtype{};
+        if (!find_dtype(int32_t(value), &dtype)) note(param.name, " is a dtype that opweld does not support");
+        return {OPWELD_VALUE_DTYPE, int64_t(dtype), 0.0, nullptr};
+      }
+    }
+    auto* string = reinterpret_cast<StringOpaque*>(value);  // a string, or an enum's member
+    size_t length = 0;
+    const char* text = nullptr;
+    shim.torch_string_length(string, &length);
+    shim.torch_string_c_str(string, &text);
+    result = {OPWELD_VALUE_STRING, int64_t(length), 0.0, memcpy(arena_.make<char>(length), text, length)};
+    shim.torch_delete_string(string);
+    return result;
+  }
+
+  int allocate(int32_t output, opweld_tensor& tensor) {
+    size_t i = 0;
+    while (kDTypes[i].dtype != detail::from_abi(tensor.dtype)) ++i;
+    const bool on_cpu = tensor.device.type == OPWELD_DEVICE_CPU;
+    Tensor& made = (results_[output] = own(nullptr))->tensor;
+    return shim.aoti_torch_empty_strided(tensor.ndim, tensor.shape, tensor.strides, torch_dtypes[i],
+                                         on_cpu ? cpu : cuda, on_cpu ? -1 : tensor.device.index, &made) ||
+           shim.torch_get_mutable_data_ptr(made, &tensor.data);
+  }
+
+  const char* name_;
+  const opweld_function* function_;
+  const opweld_op& op_;
+  const char *culprit_ = nullptr, *problem_ = nullptr;
+  Owned* owned_ = nullptr;
+  Owned** results_ = nullptr;
+  core::Arena arena_;
+};
+
+template <class Function>
+bool find(void* library, const char* name, Function& function) {
+  return (function = reinterpret_cast<Function>(dlsym(library, name)));
+}
+
+}  // namespace
+
+extern "C" {
+
+__attribute__((used)) void run_slot(Value* stack, uint64_t, uint64_t, int32_t slot) {
+  Call(slots[slot]).run(stack);
+}
+
+// Null on success, else what the loaded torch lacks.
+OPWELD_EXPORT const char* opweld_torch_init() {
+  void* library = dlopen("libtorch_cpu.so", RTLD_NOW | RTLD_NOLOAD);
+  if (!library) return "libtorch_cpu.so";
+#define OPWELD_X(name, ...) \
+  if (!find(library, #name, shim.name)) return #name;
+  OPWELD_TORCH_SHIM(OPWELD_X)
+#undef OPWELD_X
+#define OPWELD_X(name, ...) find(library, #name, shim.name);
+  OPWELD_TORCH_SHIM_OPTIONAL(OPWELD_X)
+#undef OPWELD_X
+  for (size_t i = 0; i < std::size(kDTypes); ++i) {
+    std::string name = kDTypes[i].name;
+    int32_t (*get)();
+    if (!find(library, ("aoti_torch_dtype_" + name).c_str(), get)) return kDTypes[i].name;
+    torch_dtypes[i] = get();
+  }
+  cpu = shim.aoti_torch_device_type_cpu();
+  cuda = shim.aoti_torch_device_type_cuda();
+  strided = shim.aoti_torch_layout_strided();
+  pthread_atfork(nullptr, nullptr, [] { forked = true; });
+  return nullptr;
+}
+
+OPWELD_EXPORT int32_t opweld_torch_free_slots() { return OPWELD_SLOTS - slots_used; }
+
+// Makes `function` the kernel of an op that torch has a schema for. Returns its slot, or -1.
+OPWELD_EXPORT int32_t opweld_torch_implement(const char* package, const char* overload,
+                                             const opweld_function* function) {
+  const int32_t slot = slots_used++;
+  if (slot >= OPWELD_SLOTS) return -1;
+  slots[slot].name = strdup((std::string(package) + '.' + opweld_function_op(function)->name).c_str());
+  slots[slot].function = function;
+  // Every device comes here, so that a miss is opweld's error, which lists the kernels.
+  TorchLibraryOpaque* library;  // never freed, since that would take the kernel away
+  const auto stub = reinterpret_cast<BoxedKernel>(const_cast<char*>(slot_stubs[slot]));
+  const bool failed =
+      shim.aoti_torch_library_init_impl(strdup(package), "CompositeExplicitAutograd", "opweld", 0, &library) ||
+      shim.aoti_torch_library_impl(library, overload, stub);
+  return failed ? -1 : slot;
+}
+
+// Points a slot at another build of its op. The signature must be the same.
+OPWELD_EXPORT void opweld_torch_rebind(int32_t slot, const opweld_function* function) {
+  slots[slot].function = function;
+}
+
+// The status of this thread's last failure if it had this message, else 0.
+OPWELD_EXPORT opweld_status opweld_torch_status_of(const char* message) {
+  return last_message == message ? last_status : OPWELD_OK;
+}
+
+}  // extern "C"
+
+}  // namespace opweld::torch

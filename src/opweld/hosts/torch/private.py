@@ -1,0 +1,115 @@
+"""All of torch's private API that opweld uses, and the versions on which that was tested.
+
+The public routes do not serve: with `register_autograd`, `torch.func.jvp` gives zeros and
+`torch.func.grad` raises; a public `autograd.Function` with a `jvp` breaks fullgraph compile.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+import torch.compiler.config
+
+from opweld._errors import DispatchError
+
+OLDEST, NEWEST = (2, 10), (2, 13)
+
+
+def check_version(version: str) -> None:
+    found = tuple(int(part) for part in version.split(".")[:2])
+    tested = "opweld is tested with torch {}.{} to {}.{}".format(*OLDEST, *NEWEST)
+    if found < OLDEST:
+        raise DispatchError(f"torch {version} is too old: {tested}")
+    if found > NEWEST and os.environ.get("OPWELD_UNTESTED_TORCH") != "1":
+        raise DispatchError(
+            f"torch {version} is too new: {tested}, and its gradients rely on torch's internals. "
+            "Upgrade opweld, or set OPWELD_UNTESTED_TORCH=1 to go on."
+        )
+
+
+check_version(torch.__version__)
+
+_C: Any = torch._C
+SingleLevelFunction: Any = torch.autograd.function._SingleLevelFunction
+BelowAutograd = _C._AutoDispatchBelowAutograd
+BelowInplaceOrView = _C._AutoDispatchBelowADInplaceOrView
+AFTER_AUTOGRAD = _C._after_autograd_keyset
+AFTER_INPLACE_OR_VIEW = _C._after_ADInplaceOrView_keyset
+transforms_active = _C._are_functorch_transforms_active
+function_mode_active = _C._is_torch_function_mode_enabled
+is_legacy_batched = _C._functorch.is_legacy_batchedtensor
+autocast_active = _C._is_any_autocast_enabled
+parse_schema = _C.parse_schema
+# Its `_current_level` is -1 outside `dual_level()`.
+forward_ad: Any = torch.autograd.forward_ad
+
+_AUTOCAST_KEYS = _C.DispatchKeySet(_C.DispatchKey.AutocastCPU).add(_C.DispatchKey.AutocastCUDA)
+
+
+def without_autocast() -> Any:
+    return _C._ExcludeDispatchKeyGuard(_AUTOCAST_KEYS)
+
+
+def raw_call(overload: Any) -> Callable[..., Any]:
+    """What `overload(...)` calls, without its Python frame."""
+    return overload._op  # type: ignore[no-any-return]
+
+
+def raw_redispatch(overload: Any) -> Callable[..., Any]:
+    return overload._handle.redispatch_boxed  # type: ignore[no-any-return]
+
+
+def is_defined(qualified_name: str) -> bool:
+    return bool(_C._jit_get_schemas_for_operator(qualified_name))
+
+
+def apply_in_transform(function: Any, *args: Any) -> Any:
+    """Applies a SingleLevelFunction at the level of torch.func that is being dispatched."""
+    before = _C._functorch.get_single_level_autograd_function_allowed()
+    _C._functorch.set_single_level_autograd_function_allowed(True)
+    try:
+        return function.apply(*args)
+    finally:
+        _C._functorch.set_single_level_autograd_function_allowed(before)
+
+
+def autograd_modes() -> tuple[bool, bool]:
+    return torch.is_grad_enabled(), _C._is_fwd_grad_enabled()
+
+
+@contextmanager
+def restored(modes: tuple[bool, bool]) -> Iterator[None]:
+    """A Function turns both modes off, which would hide the op from the outer levels."""
+    with torch.set_grad_enabled(modes[0]), forward_ad._set_fwd_grad_enabled(modes[1]):
+        yield
+
+
+def holds(condition: Any) -> bool:
+    """True also where only the data can tell; the kernel's own validation then decides."""
+    if isinstance(condition, bool):
+        return condition
+    from torch.fx.experimental.symbolic_shapes import guard_or_true
+
+    return bool(guard_or_true(condition))
+
+
+def tag_compile_cache(new: str, stale: Iterable[str]) -> None:
+    """torch's compile cache knows an op by name alone, and would serve an edited rule's old code."""
+    config = torch.compiler.config
+    tag = config.cache_key_tag
+    for old in (*stale, new):
+        tag = tag.replace(old, "")
+    config.cache_key_tag = tag + new
+
+
+def forget_traces() -> None:
+    from torch._subclasses.fake_tensor import FakeTensorMode
+
+    FakeTensorMode.cache_clear()
+    if "torch._dynamo" in sys.modules:
+        torch.compiler.reset()

@@ -1,0 +1,178 @@
+"""Registers packages with torch, and keeps track of which library serves each op.
+
+torch has one op per name for the whole process. Libraries that declare it with the same signature
+take turns: the one last registered, reloaded or called serves `torch.ops`.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from opweld._errors import DispatchError
+from opweld.core.package import LoadedPackage
+from opweld.hosts.torch import autocast, fake, mutation, native, private, vmap
+from opweld.hosts.torch.autograd import Autograd
+from opweld.hosts.torch.entry import Entry
+from opweld.hosts.torch.signature import OVERLOAD, Signature
+from opweld.spec import model as m
+
+_MAX_ARGUMENTS = 64  # of torch's dispatcher
+_lock = threading.RLock()
+
+
+class Binding:
+    """A loaded package as torch ops."""
+
+    def __init__(self, package: LoadedPackage) -> None:
+        self.package = package
+        self.active = False
+        signatures = {name: Signature(op) for name, op in package.ops.items()}
+        for name, op in package.ops.items():  # refuse before anything is defined
+            _check_can_define(package, op, signatures[name])
+        if sum(_key(package, op) not in _ops for op in package.ops.values()) > native.free_slots():
+            raise DispatchError(f"{package.name}: this process has no room for more ops in torch")
+        for name, op in package.ops.items():
+            if _key(package, op) not in _ops:
+                _ops[_key(package, op)] = _TorchOp(self, op, signatures[name])
+        self.entries = {n: Entry(package.name, op, signatures[n]) for n, op in package.ops.items()}
+        self.autograd = {
+            n: Autograd(e, self.entries, self.serving) for n, e in self.entries.items()
+        }
+        schema = json.dumps(package.schema).encode()
+        self.tag = f" opweld:{package.name}:{hashlib.sha256(schema).hexdigest()[:16]}"
+
+    def activate(self) -> None:
+        with _lock:
+            stale = {op.owner.tag for op in self._torch_ops()} - {self.tag}
+            self._take_over()
+            private.tag_compile_cache(self.tag, stale)
+            if stale:
+                private.forget_traces()
+
+    @contextmanager
+    def serving(self) -> Iterator[None]:
+        """For a backward pass, which must run on the library that ran the forward pass."""
+        others = () if self.active else {op.owner for op in self._torch_ops()} - {self}
+        try:
+            if others:
+                self._take_over()
+            yield
+        finally:
+            for other in others:
+                other._take_over()
+
+    def _torch_ops(self) -> list[_TorchOp]:
+        return [_ops[_key(self.package, op)] for op in self.package.ops.values()]
+
+    def _take_over(self) -> None:
+        with _lock:
+            for name, torch_op in zip(self.package.ops, self._torch_ops(), strict=True):
+                torch_op.owner.active = False
+                torch_op.owner, torch_op.name = self, name
+                native.rebind(torch_op.slot, self.package.module.function(name))
+                torch_op.set_autocast(self.package.ops[name].autocast is not None)
+            self.active = True
+
+
+class _TorchOp:
+    """What is registered with the dispatcher. Its kernels ask the current owner for the rules."""
+
+    def __init__(self, owner: Binding, op: m.Op, signature: Signature) -> None:
+        self.owner, self.name, self.signature = owner, op.name, signature
+        self.package = package = owner.package.name
+        self.overload = overload = f"{op.function_name}.{OVERLOAD}"
+        self.autocast: torch.library.Library | None = None
+        self.library = library = torch.library.Library(package, "FRAGMENT")
+        library.define(signature.schema, tags=[torch.Tag.pt2_compliant_tag])
+        self.slot = native.implement(package, overload, owner.package.module.function(op.name))
+
+        def autograd(keys: Any, *args: Any, **kwargs: Any) -> Any:
+            return self.owner.autograd[self.name](keys, signature.bind(args, kwargs))
+
+        library.impl(overload, autograd, "Autograd", with_keyset=True)
+        qualified = f"{package}::{overload}"
+        torch.library.register_fake(qualified, self._kernel(fake.outputs), lib=library)
+        torch.library.register_vmap(qualified, self._kernel(vmap.run, 2), lib=library)
+        if any(tensor.mutable for tensor in op.inputs):
+            bump = self._kernel(mutation.bump_versions, 1)
+            library.impl(overload, bump, "ADInplaceOrView", with_keyset=True)
+
+    def _kernel(self, function: Callable[..., Any], leading: int = 0) -> Callable[..., Any]:
+        """Calls function(entry, *what torch puts first, all the arguments as a list)."""
+
+        def kernel(*args: Any, **kwargs: Any) -> Any:
+            bound = self.signature.bind(args[leading:], kwargs)
+            return function(self.owner.entries[self.name], *args[:leading], bound)
+
+        return kernel
+
+    def set_autocast(self, wanted: bool) -> None:
+        if not wanted:
+            self.autocast = None  # dropping a Library removes its kernels
+        elif self.autocast is None:
+            self.autocast = torch.library.Library(self.package, "IMPL")
+            for key in ("AutocastCPU", "AutocastCUDA"):
+                self.autocast.impl(self.overload, self._kernel(autocast.run), key)
+
+
+_ops: dict[str, _TorchOp] = {}
+_bindings: dict[LoadedPackage, Binding] = {}
+
+
+def binding_of(package: LoadedPackage) -> Binding:
+    with _lock:
+        if package not in _bindings:
+            _bindings[package] = Binding(package)
+        if not _bindings[package].active:
+            _bindings[package].activate()
+        return _bindings[package]
+
+
+def register(package: LoadedPackage, *args: Any) -> None:
+    if args:
+        raise TypeError('register("torch") takes no further arguments')
+    binding_of(package)
+
+
+def on_load(package: LoadedPackage) -> None:
+    """Were a reloaded project left out, `torch.ops` would go on running the old code."""
+    with _lock:
+        if any(p.origin == package.origin and p.name == package.name for p in _bindings):
+            binding_of(package)
+
+
+def _key(package: LoadedPackage, op: m.Op) -> str:
+    return f"{package.name}::{op.function_name}"
+
+
+def _check_can_define(package: LoadedPackage, op: m.Op, signature: Signature) -> None:
+    name, key = f"{package.name}.{op.name}", _key(package, op)
+    if known := _ops.get(key):
+        if known.signature.schema != signature.schema:
+            raise DispatchError(
+                f"{name}: its signature differs from the one that torch has registered, and a "
+                "registered signature cannot change. Restart the process, or rename the package.\n"
+                f"  registered: {known.signature.schema}  ({known.owner.package.origin})\n"
+                f"  now:        {signature.schema}  ({package.origin})"
+            )
+        return
+    if len(op.params) > _MAX_ARGUMENTS:
+        raise DispatchError(
+            f"{name}: it has {len(op.params)} inputs and attributes, and torch takes "
+            f"{_MAX_ARGUMENTS}; use list<tensor>"
+        )
+    namespace = getattr(torch.ops, package.name)
+    if type(namespace) is not type(torch.ops.aten) or package.name in ("aten", "prim", "prims"):
+        raise DispatchError(f"{name}: torch.ops.{package.name} is torch's own; rename the package")
+    if private.is_defined(key) or hasattr(namespace, op.function_name):
+        raise DispatchError(
+            f"{name}: torch.ops.{package.name}.{op.function_name} exists already, and is not "
+            "opweld's; rename the op or the package"
+        )

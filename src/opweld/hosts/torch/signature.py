@@ -1,0 +1,129 @@
+"""An op's torch schema, and arguments on their way in and out of it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from opweld.hosts.arguments import map_tensors
+from opweld.hosts.torch import private
+from opweld.spec import dtypes
+from opweld.spec import model as m
+from opweld.spec.types import Type
+from opweld.spec.values import TensorInfo
+
+# Saved models name the overload, and leave out arguments that equal their defaults. So an
+# overload's signature is frozen, and another signature of the op needs another overload.
+OVERLOAD = "v1"
+
+DTYPES: dict[str, torch.dtype] = {name: getattr(torch, name) for name in dtypes.ALL}
+_NAMES = {dtype: name for name, dtype in DTYPES.items()}
+_SCALARS = {"string": "str", "enum": "str", "dtype": "ScalarType"}
+_REQUIRED = object()
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    return _NAMES.get(dtype) or str(dtype).removeprefix("torch.")
+
+
+def info(tensor: torch.Tensor) -> TensorInfo:
+    return TensorInfo(dtype_name(tensor.dtype), list(tensor.shape), tensor)
+
+
+def to_torch(value: Any, of: Type) -> Any:
+    """An attribute's or a rule's value as torch takes it."""
+    if isinstance(value, (list, tuple)):
+        return [to_torch(item, of.element) for item in value]
+    if of.kind == "dtype":
+        return DTYPES[value] if isinstance(value, str) else value
+    if value is None:
+        return [] if of.kind == "list" and of.element.kind == "tensor" else None
+    return value.tensor if of.kind == "tensor" else value
+
+
+def from_torch(value: Any, of: Type) -> Any:
+    if of.innermost.kind == "tensor":
+        return map_tensors(info, value) or None
+    if isinstance(value, list | tuple):
+        return [from_torch(item, of.element) for item in value]
+    return dtype_name(value) if isinstance(value, torch.dtype) else value
+
+
+class Signature:
+    def __init__(self, op: m.Op) -> None:
+        self.names = [param.name for param in op.params]
+        self.defaults: list[Any] = []
+        self.positional = len(self.names)  # the parameters after these are keyword-only
+        last_required = max(i for i, tensor in enumerate(op.inputs) if not tensor.optional)
+        parts: list[str] = []
+        for i, param in enumerate(op.params):
+            if isinstance(param, m.Tensor):
+                kind, default = _tensor_type(param, i), None if i > last_required else _REQUIRED
+            else:
+                kind, default = (
+                    _attr_type(param.type),
+                    param.default if param.has_default else _REQUIRED,
+                )
+            spelled = None
+            if default is not _REQUIRED:
+                default = to_torch(default, param.type)
+                spelled = _spell_default(kind, default)
+            if spelled is None and "*" not in parts and any("=" in part for part in parts):
+                parts.append("*")
+                self.positional = i
+            parts.append(f"{kind} {param.name}" + (f"={spelled}" if spelled else ""))
+            self.defaults.append(default)
+        results = ", ".join("Tensor" for _ in op.outputs)
+        results = results if len(op.outputs) == 1 else f"({results})"
+        self.schema = f"{op.function_name}.{OVERLOAD}({', '.join(parts)}) -> {results}"
+
+    def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+        """All arguments in order. torch leaves out those that equal their defaults."""
+        if not kwargs:
+            return [*args, *self.defaults[len(args) :]]
+        rest = list(zip(self.names, self.defaults, strict=True))[len(args) :]
+        return [*args, *(kwargs.get(name, default) for name, default in rest)]
+
+    def by_position(self, function: Callable[..., Any], leading: int = 0) -> Callable[..., Any]:
+        """`function`, taking the keyword-only parameters by position too."""
+        if self.positional == len(self.names):
+            return function
+        split, names = leading + self.positional, self.names[self.positional :]
+
+        def call(*args: Any) -> Any:
+            return function(*args[:split], **dict(zip(names, args[split:], strict=True)))
+
+        return call
+
+
+def _tensor_type(tensor: m.Tensor, position: int) -> str:
+    text = f"Tensor(a{position}!)" if tensor.mutable else "Tensor"
+    return text + ("[]" if tensor.variadic else "?" * tensor.optional)
+
+
+def _attr_type(of: Type) -> str:
+    text = f"{_attr_type(of.element)}[]" if of.kind == "list" else _SCALARS.get(of.kind, of.kind)
+    return text + "?" * of.optional
+
+
+def _spell_default(kind: str, value: Any) -> str | None:
+    """None for a default that torch's schema grammar cannot hold exactly, such as infinity."""
+
+    def spell(item: Any) -> str:
+        if isinstance(item, list):
+            return f"[{', '.join(map(spell, item))}]"
+        return f'"{item}"' if isinstance(item, str) else repr(item)
+
+    if isinstance(value, str) and not (value.isascii() and value.isprintable()):
+        return None
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    try:
+        arguments = private.parse_schema(f"f({kind} x={spell(value)}) -> ()").arguments
+    except (RuntimeError, IndexError, ValueError):
+        return None
+    exact = len(arguments) == 1 and repr(arguments[0].default_value) == repr(value)
+    return spell(value) if exact else None

@@ -1,0 +1,126 @@
+"""torch.vmap: one call where `batch` allows it, and otherwise one per sample."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from opweld._errors import DispatchError, ValidationError
+from opweld.hosts import batching
+from opweld.hosts.arguments import map_tensors, tensors_in
+from opweld.hosts.torch import private
+from opweld.hosts.torch.entry import Entry
+from opweld.hosts.torch.signature import DTYPES, dtype_name, info
+from opweld.spec.validate import CheckedCall
+from opweld.spec.values import TensorInfo
+
+
+def run(entry: Entry, vmap_info: Any, in_dims: tuple[Any, ...], args: list[Any]) -> tuple[Any, Any]:
+    outputs = _Mapped(entry, vmap_info.batch_size, in_dims, args).run()
+    return entry.as_result(outputs), entry.as_result([map_tensors(lambda _: 0, y) for y in outputs])
+
+
+class _Mapped:
+    def __init__(self, entry: Entry, size: int, in_dims: tuple[Any, ...], args: list[Any]) -> None:
+        self.entry, self.op, self.size = entry, entry.op, size
+        count = len(entry.op.inputs)
+        self.inputs, self.attrs = args[:count], args[count:]
+        self.dims = [*in_dims, *[None] * count][:count]
+
+    def each(self, function: Callable[[str, torch.Tensor, int | None], Any]) -> list[Any]:
+        """function(input's name, tensor, its mapped dim) for every tensor, nested as the inputs."""
+        result = []
+        for declared, arg, dim in zip(self.op.inputs, self.inputs, self.dims, strict=True):
+            if isinstance(arg, list):
+                pairs = zip(arg, dim or [None] * len(arg), strict=True)
+                result.append([function(declared.name, *pair) for pair in pairs])
+            else:
+                result.append(None if arg is None else function(declared.name, arg, dim))
+        return result
+
+    def run(self) -> list[Any]:
+        entry, op = self.entry, self.op
+        mapped = set()
+        mutable = {tensor.name for tensor in op.inputs if tensor.mutable}
+
+        def sample(name: str, tensor: torch.Tensor, dim: int | None) -> TensorInfo:
+            if dim is not None:
+                mapped.add(name)
+            elif name in mutable:
+                raise DispatchError(
+                    f"{entry.name}: {name} is written in place, so vmap must map it"
+                )
+            return TensorInfo(
+                dtype_name(tensor.dtype), [n for d, n in enumerate(tensor.shape) if d != dim]
+            )
+
+        # A sample is validated as it stands, since the extra dim could make a bad call look good.
+        attrs = entry.values([*[None] * len(self.inputs), *self.attrs])[len(self.inputs) :]
+        call = entry.check([*self.each(sample), *attrs])
+        plan = batching.plan(op, call, mapped)
+        outputs = None if plan is None or mutable else self._at_once(plan, call, attrs)
+        return self._one_by_one(call) if outputs is None else outputs
+
+    def _at_once(
+        self, plan: batching.Plan, call: CheckedCall, attrs: list[Any]
+    ) -> list[Any] | None:
+        """None if the op's own rules leave no room for the extra dim."""
+
+        def place(name: str, tensor: torch.Tensor, dim: int | None) -> torch.Tensor:
+            if name not in plan.axes:
+                return tensor
+            if dim is None:
+                tensor, dim = tensor.expand(self.size, *tensor.shape), 0
+            axis = _position(plan.axes[name], tensor.ndim - 1)
+            tensor = tensor.movedim(dim, axis)
+            return tensor.flatten(axis, axis + 1) if plan.merged else tensor
+
+        def changed(values: list[Any]) -> list[Any]:
+            return [plan.attrs.get(a.name, v) for a, v in zip(self.op.attrs, values, strict=True)]
+
+        inputs = self.each(place)
+        try:
+            whole = self.entry.check([*(map_tensors(info, x) for x in inputs), *changed(attrs)])
+        except ValidationError:
+            return None
+        layouts = []
+        for declared, one, many in zip(self.op.outputs, call.outputs, whole.outputs, strict=True):
+            axis = _position(plan.axes[declared.name], len(one.shape))
+            split = [*one.shape[:axis], self.size, *one.shape[axis:]]
+            merged = (
+                [*split[:axis], self.size * split[axis + 1], *split[axis + 2 :]]
+                if plan.merged
+                else split
+            )
+            if len(merged) != len(many.shape) or not all(
+                private.holds(a == b) for a, b in zip(merged, many.shape, strict=True)
+            ):
+                return None
+            layouts.append((split, axis))
+        results = self.entry.as_tuple(self.entry.call(*inputs, *changed(self.attrs)))
+        return [
+            y.view(split).movedim(axis, 0)
+            for y, (split, axis) in zip(results, layouts, strict=True)
+        ]
+
+    def _one_by_one(self, call: CheckedCall) -> list[Any]:
+        entry = self.entry
+        if any(output.kernel_sized for output in self.op.outputs):
+            raise DispatchError(
+                f"{entry.name}: vmap cannot stack outputs whose size the kernel decides; use a loop"
+            )
+        if self.size == 0:
+            like = next(tensor for arg in self.inputs for tensor in tensors_in(arg))
+            return [like.new_empty([0, *y.shape], dtype=DTYPES[y.dtype]) for y in call.outputs]
+
+        def one(i: int) -> tuple[Any, ...]:
+            inputs = self.each(lambda _, x, dim: x if dim is None else x.select(dim, i))
+            return entry.as_tuple(entry.call(*inputs, *self.attrs))
+
+        return [torch.stack(column) for column in zip(*map(one, range(self.size)), strict=True)]
+
+
+def _position(axis: int, rank: int) -> int:
+    return axis if axis >= 0 else axis + rank

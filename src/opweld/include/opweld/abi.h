@@ -1,0 +1,199 @@
+/* The contract between an op library and whatever loads it. Plain C99.
+ *
+ * A library exports one symbol, opweld_entry_v1. Everything that it returns is constant and lives
+ * as long as the library is loaded. No exception or C++ type crosses this boundary.
+ *
+ * How it grows: a struct that starts with struct_size only ever gains fields at its end, and is
+ * only ever held by pointer. Read a field that is newer than version 1 only if OPWELD_HAS says
+ * that it is there. The structs without a size never change. A loader must refuse an op whose
+ * flags it does not know, because ignoring one could give a wrong result. Any other change gets a
+ * new entry point.
+ *
+ * To call ops, use runtime.h, which takes the steps described here.
+ */
+#ifndef OPWELD_ABI_H_
+#define OPWELD_ABI_H_
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define OPWELD_ABI_VERSION 1
+#define OPWELD_MAX_RANK 64
+#define OPWELD_EXPORT __attribute__((visibility("default")))
+#define OPWELD_HAS(pointer, type, field) \
+  ((pointer)->struct_size >= offsetof(type, field) + sizeof((pointer)->field))
+
+typedef int32_t opweld_status;
+enum {
+  OPWELD_OK = 0,
+  OPWELD_INVALID = 1,   /* the arguments break the op's declaration */
+  OPWELD_NO_KERNEL = 2, /* they are valid, but no kernel takes them */
+  OPWELD_FAILED = 3,    /* the kernel gave up */
+  OPWELD_NO_MEMORY = 4
+};
+
+/* ---- Tensors. These have the layout and the codes of DLPack's DLTensor. ---- */
+
+enum { OPWELD_DEVICE_CPU = 1, OPWELD_DEVICE_CUDA = 2 };
+enum {
+  OPWELD_CODE_INT = 0,
+  OPWELD_CODE_UINT = 1,
+  OPWELD_CODE_FLOAT = 2,
+  OPWELD_CODE_BFLOAT = 4,
+  OPWELD_CODE_COMPLEX = 5,
+  OPWELD_CODE_BOOL = 6
+};
+
+typedef struct {
+  int32_t type;
+  int32_t index;
+} opweld_device;
+
+typedef struct {
+  uint8_t code;
+  uint8_t bits;
+  uint16_t lanes; /* always 1 */
+} opweld_dtype;
+
+/* A caller may pass NULL strides for a dense row-major tensor, and any byte_offset. An op always
+ * sees strides, counted in elements, and a byte_offset of 0. */
+typedef struct {
+  void* data;
+  opweld_device device;
+  int32_t ndim;
+  opweld_dtype dtype;
+  int64_t* shape;
+  int64_t* strides;
+  uint64_t byte_offset;
+} opweld_tensor;
+
+/* One declared input or output: a single tensor, none for an absent optional, or a list. */
+typedef struct {
+  opweld_tensor* items;
+  int64_t count;
+} opweld_arg;
+
+/* ---- Attributes ---- */
+
+enum {
+  OPWELD_VALUE_NONE = 0,
+  OPWELD_VALUE_INT = 1,    /* integer */
+  OPWELD_VALUE_FLOAT = 2,  /* real */
+  OPWELD_VALUE_BOOL = 3,   /* integer: 0 or 1 */
+  OPWELD_VALUE_STRING = 4, /* data: UTF-8, not terminated; integer: its length in bytes */
+  OPWELD_VALUE_ENUM = 5,   /* integer: the member's position */
+  OPWELD_VALUE_DTYPE = 6,  /* integer: code | bits << 8 */
+  OPWELD_VALUE_LIST = 7    /* data: an array of opweld_value; integer: its length */
+};
+
+typedef struct {
+  int32_t kind;
+  int64_t integer;
+  double real;
+  const void* data;
+} opweld_value;
+
+/* ---- One call ---- */
+
+typedef void (*opweld_task)(int64_t begin, int64_t end, void* closure);
+
+/* The loader owns it, and it is valid during one call. Arrays follow the spec's order. */
+typedef struct opweld_context opweld_context;
+struct opweld_context {
+  size_t struct_size;
+  const opweld_arg* inputs;
+  const opweld_arg* outputs;
+  const opweld_value* attrs; /* all present, each of its declared type */
+  opweld_dtype* key;         /* set by prepare; bits == 0 where only absent inputs decide */
+  opweld_device device;
+  void* stream;
+
+  /* Records why the call fails. The first report wins. Any thread may call it. */
+  void (*fail)(opweld_context*, opweld_status, const char* message, size_t length);
+  /* For prepare: adds a tensor to an output. A size of -1 is left to the kernel. */
+  opweld_status (*declare_output)(opweld_context*, int32_t output, opweld_dtype, int32_t ndim,
+                                  const int64_t* shape);
+  /* For a kernel, outside parallel_for: gives the sizes that were left to it, and allocates. */
+  opweld_status (*allocate_output)(opweld_context*, opweld_tensor* output, int32_t count,
+                                   const int64_t* sizes);
+  /* Covers [0, count) with calls of task, and returns when all have. Returns the call's status. */
+  opweld_status (*parallel_for)(opweld_context*, int64_t count, int64_t grain, opweld_task task,
+                                void* closure);
+  int32_t (*threads)(opweld_context*);
+  /* 64-byte aligned memory that lasts until the call ends, or NULL. Any thread may call it. */
+  void* (*scratch)(opweld_context*, size_t bytes);
+};
+
+/* ---- What a library holds ---- */
+
+enum {
+  OPWELD_PARAM_OPTIONAL = 1 << 0,
+  OPWELD_PARAM_LIST = 1 << 1, /* of tensors */
+  OPWELD_PARAM_MUTABLE = 1 << 2
+};
+
+typedef struct {
+  size_t struct_size;
+  const char* name;
+  uint32_t flags;
+} opweld_tensor_param;
+
+typedef struct {
+  size_t struct_size;
+  const char* name;
+  uint32_t flags;
+  int32_t kind;                      /* an OPWELD_VALUE_*, inside list_depth lists */
+  int32_t list_depth;
+  const char* const* members;        /* of an enum, ending with NULL */
+  const opweld_value* default_value; /* NULL if the attribute is required */
+} opweld_attr_param;
+
+typedef struct {
+  size_t struct_size;
+  const char* name;
+  uint32_t flags;
+  int32_t input_count, output_count, attr_count, key_count;
+  const opweld_tensor_param* const* inputs;
+  const opweld_tensor_param* const* outputs;
+  const opweld_attr_param* const* attrs;
+  /* Validates the call, sets its key and declares its outputs. Never reads a tensor's data. */
+  opweld_status (*prepare)(opweld_context*, void* user_data);
+  void* user_data;
+} opweld_op;
+
+enum { OPWELD_LAYOUT_CONTIGUOUS = 0, OPWELD_LAYOUT_STRIDED = 1 };
+
+typedef struct {
+  size_t struct_size;
+  const char* op;
+  int32_t backend; /* an OPWELD_DEVICE_* */
+  int32_t layout;
+  const opweld_dtype* key; /* as many as the op's key_count */
+  opweld_status (*run)(opweld_context*, void* user_data);
+  void* user_data;
+  const char* file; /* where it was registered */
+  int32_t line;
+} opweld_kernel;
+
+typedef struct {
+  size_t struct_size;
+  const char* error; /* if not NULL, why this machine cannot use the library; it has no kernels */
+  const char* package;
+  const char* manifest; /* JSON: the schema and the build stamp */
+  const char* isa;      /* the instruction set of the kernels below */
+  int32_t op_count, kernel_count;
+  const opweld_op* const* ops;
+  const opweld_kernel* const* kernels;
+} opweld_library;
+
+OPWELD_EXPORT const opweld_library* opweld_entry_v1(void);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* OPWELD_ABI_H_ */

@@ -1,0 +1,168 @@
+// Element types. For complex64 and complex128, include <complex> and use std::complex.
+#ifndef OPWELD_DTYPES_H_
+#define OPWELD_DTYPES_H_
+
+#include <type_traits>
+
+#include "opweld/abi.h"
+
+namespace opweld {
+
+// X(enumerator, name, code, bits)
+#define OPWELD_DETAIL_DTYPES(X)                      \
+  X(bool_, "bool", OPWELD_CODE_BOOL, 8)              \
+  X(int8, "int8", OPWELD_CODE_INT, 8)                \
+  X(int16, "int16", OPWELD_CODE_INT, 16)             \
+  X(int32, "int32", OPWELD_CODE_INT, 32)             \
+  X(int64, "int64", OPWELD_CODE_INT, 64)             \
+  X(uint8, "uint8", OPWELD_CODE_UINT, 8)             \
+  X(uint16, "uint16", OPWELD_CODE_UINT, 16)          \
+  X(uint32, "uint32", OPWELD_CODE_UINT, 32)          \
+  X(uint64, "uint64", OPWELD_CODE_UINT, 64)          \
+  X(float16, "float16", OPWELD_CODE_FLOAT, 16)       \
+  X(bfloat16, "bfloat16", OPWELD_CODE_BFLOAT, 16)    \
+  X(float32, "float32", OPWELD_CODE_FLOAT, 32)       \
+  X(float64, "float64", OPWELD_CODE_FLOAT, 64)       \
+  X(complex64, "complex64", OPWELD_CODE_COMPLEX, 64) \
+  X(complex128, "complex128", OPWELD_CODE_COMPLEX, 128)
+
+enum class DType : uint16_t {
+#define OPWELD_DETAIL_X(enumerator, name, code, bits) enumerator = code | bits << 8,
+  OPWELD_DETAIL_DTYPES(OPWELD_DETAIL_X)
+#undef OPWELD_DETAIL_X
+};
+
+namespace detail {
+
+constexpr DType make_dtype(int code, size_t bits) { return DType(code | bits << 8); }
+constexpr DType from_abi(opweld_dtype dtype) { return make_dtype(dtype.code, dtype.bits); }
+constexpr opweld_dtype to_abi(DType dtype) { return {uint8_t(dtype), uint8_t(int(dtype) >> 8), 1}; }
+
+struct DTypeName {
+  DType dtype;
+  const char* name;
+};
+
+inline constexpr DTypeName kDTypes[] = {
+#define OPWELD_DETAIL_X(enumerator, name, code, bits) {DType::enumerator, name},
+    OPWELD_DETAIL_DTYPES(OPWELD_DETAIL_X)
+#undef OPWELD_DETAIL_X
+};
+
+// Null for a dtype that opweld does not know.
+constexpr const char* dtype_name(DType dtype) {
+  switch (dtype) {
+#define OPWELD_DETAIL_X(enumerator, name, code, bits) \
+  case DType::enumerator:                             \
+    return name;
+    OPWELD_DETAIL_DTYPES(OPWELD_DETAIL_X)
+#undef OPWELD_DETAIL_X
+  }
+  return nullptr;
+}
+
+template <class To, class From>
+inline To bit_cast(From from) {
+  To to;
+  __builtin_memcpy(&to, &from, sizeof to);
+  return to;
+}
+
+// A float with one sign bit, E exponent bits and M mantissa bits, laid out as IEEE 754 does.
+// The conversions have no branches, so that loops over them vectorise.
+template <class Bits, int E, int M>
+struct SmallFloat {
+  Bits bits;
+
+  SmallFloat() = default;
+  explicit SmallFloat(float value) : bits(Bits(narrow(bit_cast<uint32_t>(value)))) {}
+  SmallFloat& operator=(float value) { return *this = SmallFloat(value); }
+  SmallFloat& operator+=(float value) { return *this = float(*this) + value; }
+  SmallFloat& operator-=(float value) { return *this = float(*this) - value; }
+  SmallFloat& operator*=(float value) { return *this = float(*this) * value; }
+  SmallFloat& operator/=(float value) { return *this = float(*this) / value; }
+
+  operator float() const {
+    if constexpr (E == 8) return bit_cast<float>(uint32_t(bits) << kDropped);
+    const uint32_t magnitude = bits & (kSign - 1);
+    const uint32_t normal = (magnitude << kDropped) + kRebias;
+    const float subnormal = bit_cast<float>(normal + (1u << 23)) - bit_cast<float>(kSmallestNormal);
+    uint32_t wide = select(magnitude < (1u << M), bit_cast<uint32_t>(subnormal), normal);
+    wide |= select(magnitude >= kInfinity, 0x7f800000u, 0);
+    return bit_cast<float>(wide | uint32_t(bits & kSign) << (31 - E - M));
+  }
+
+ private:
+  static constexpr int kDropped = 23 - M;
+  static constexpr uint32_t kSign = 1u << (E + M);
+  static constexpr uint32_t kInfinity = ((1u << E) - 1) << M;
+  static constexpr uint32_t kRebias = uint32_t(128 - (1 << (E - 1))) << 23;
+  static constexpr uint32_t kSmallestNormal = kRebias + (1u << 23);
+
+  static uint32_t select(bool first, uint32_t a, uint32_t b) { return b ^ ((a ^ b) & -uint32_t(first)); }
+
+  // Rounds to nearest, ties to even.
+  static uint32_t narrow(uint32_t wide) {
+    const uint32_t magnitude = wide & 0x7fffffffu;
+    const uint32_t odd = magnitude >> kDropped & 1;
+    uint32_t result = (magnitude - kRebias + (1u << (kDropped - 1)) - 1 + odd) >> kDropped;
+    if constexpr (E < 8) {
+      // Adding this float leaves a subnormal's rounded mantissa in the sum's lowest bits.
+      constexpr uint32_t aligner = kSmallestNormal + (uint32_t(kDropped) << 23);
+      const float sum = bit_cast<float>(magnitude) + bit_cast<float>(aligner);
+      result = select(result > kInfinity, kInfinity, result);
+      result = select(magnitude < kSmallestNormal, bit_cast<uint32_t>(sum) - aligner, result);
+    }
+    result = select(magnitude > 0x7f800000u, kInfinity | 1u << (M - 1), result);
+    return result | (wide >> 31) * kSign;
+  }
+};
+
+}  // namespace detail
+
+// Storage types. They read as float; write them with T(value) or by assigning a float.
+using float16 = detail::SmallFloat<uint16_t, 5, 10>;
+using bfloat16 = detail::SmallFloat<uint16_t, 8, 7>;
+
+namespace detail {
+
+template <class T>
+struct Accumulator {
+  using type = T;
+};
+template <class Bits, int E, int M>
+struct Accumulator<SmallFloat<Bits, E, M>> {
+  using type = float;
+};
+
+// Recognises std::complex by its members, because <complex> would double a kernel's build time.
+template <class T, class = void>
+inline constexpr bool kIsComplex = false;
+template <class T>
+inline constexpr bool kIsComplex<T, std::void_t<decltype(T().imag()), typename T::value_type>> =
+    std::is_floating_point_v<typename T::value_type> && sizeof(T) <= 16;
+
+// DType() for a type that is no dtype.
+template <class T>
+constexpr DType dtype_of() {
+  constexpr size_t bits = 8 * sizeof(T);
+  if (std::is_same_v<T, bool>) return DType::bool_;
+  if (std::is_same_v<T, char>) return DType();  // its sign differs between platforms
+  if (std::is_same_v<T, float16>) return DType::float16;
+  if (std::is_same_v<T, bfloat16>) return DType::bfloat16;
+  if (kIsComplex<T>) return make_dtype(OPWELD_CODE_COMPLEX, bits);
+  if (bits > 64) return DType();
+  if (std::is_floating_point_v<T>) return make_dtype(OPWELD_CODE_FLOAT, bits);
+  if (!std::is_integral_v<T>) return DType();
+  return make_dtype(std::is_signed_v<T> ? OPWELD_CODE_INT : OPWELD_CODE_UINT, bits);
+}
+
+}  // namespace detail
+
+// The type to compute in: float for the storage types, otherwise T.
+template <class T>
+using acc_t = typename detail::Accumulator<T>::type;
+
+}  // namespace opweld
+
+#endif  // OPWELD_DTYPES_H_

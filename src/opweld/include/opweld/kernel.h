@@ -1,0 +1,122 @@
+// The kernel API. A kernel includes its package's generated header, which includes this one.
+// Names in opweld::detail, and macros that start with OPWELD_DETAIL, are private.
+#ifndef OPWELD_KERNEL_H_
+#define OPWELD_KERNEL_H_
+
+#include <exception>
+#include <initializer_list>
+#include <new>
+
+#include "opweld/detail/text.h"
+#include "opweld/views.h"
+
+namespace opweld {
+
+// Registers a kernel of an op with several type variables: Types<float16, float>.
+template <class... Ts>
+struct Types {};
+
+namespace detail {
+
+// Unwinds a call whose failure has been recorded.
+struct Stop {};
+
+[[noreturn]] inline void stop(opweld_context* raw, opweld_status status, const Text& message) {
+  raw->fail(raw, status, message.data(), message.size());
+  throw Stop();
+}
+
+// Records the exception in flight, since none may cross the C ABI.
+__attribute__((noinline, cold)) inline opweld_status record_exception(opweld_context* raw) {
+  const auto record = [raw](opweld_status status, const char* message) {
+    raw->fail(raw, status, message, __builtin_strlen(message));
+    return status;
+  };
+  try {
+    throw;
+  } catch (const Stop&) {
+    return OPWELD_FAILED;
+  } catch (const std::bad_alloc&) {
+    return record(OPWELD_NO_MEMORY, "out of memory");
+  } catch (const std::exception& error) {
+    return record(OPWELD_FAILED, error.what());
+  } catch (...) {
+    return record(OPWELD_FAILED, "the kernel threw an exception");
+  }
+}
+
+}  // namespace detail
+
+class Context {
+ public:
+  explicit Context(opweld_context* raw) : raw_(raw) {}
+
+  // Calls body(begin, end) over disjoint ranges that cover [0, count), on the host's threads.
+  // Work of `grain` items or fewer is not split. A nested call runs on the thread that makes it.
+  template <class Body>
+  void parallel_for(int64_t count, int64_t grain, Body&& body) const {
+    if (count <= 0) return;
+    struct Closure {
+      Body& body;
+      opweld_context* raw;
+    } closure{body, raw_};
+    const opweld_task task = [](int64_t begin, int64_t end, void* erased) {
+      const Closure& captured = *static_cast<Closure*>(erased);
+      try {
+        captured.body(begin, end);
+      } catch (...) {
+        detail::record_exception(captured.raw);
+      }
+    };
+    if (raw_->parallel_for(raw_, count, grain, task, &closure) != OPWELD_OK) throw detail::Stop();
+  }
+
+  // The most threads that parallel_for would use.
+  int threads() const { return raw_->threads(raw_); }
+
+  // Room for `count` elements: not initialised, 64-byte aligned, freed when the call ends.
+  template <class T>
+  T* scratch(int64_t count) const {
+    static_assert(std::is_trivially_destructible_v<T>, "scratch memory runs no destructor");
+    size_t bytes;
+    const bool bad = __builtin_mul_overflow(count, sizeof(T), &bytes);
+    if (void* memory = bad ? nullptr : raw_->scratch(raw_, bytes)) return static_cast<T*>(memory);
+    detail::stop(raw_, OPWELD_NO_MEMORY, detail::text("no scratch memory for ", count, " elements"));
+  }
+
+  // Allocates an output, given a size for each `?` in its shape. Not inside parallel_for.
+  template <class T>
+  Out<T> allocate(Unsized<T> output, std::initializer_list<int64_t> sizes) const {
+    if (raw_->allocate_output(raw_, output.tensor_, int32_t(sizes.size()), sizes.begin())) {
+      throw detail::Stop();
+    }
+    return Out<T>(*output.tensor_);
+  }
+
+  // Ends the call with an error whose message is the parts, text and numbers, joined.
+  template <class... Parts>
+  [[noreturn]] void fail(const Parts&... parts) const {
+    detail::stop(raw_, OPWELD_FAILED, detail::text(parts...));
+  }
+
+  opweld_device device() const { return raw_->device; }
+  void* stream() const { return raw_->stream; }
+
+ private:
+  opweld_context* raw_;
+};
+
+}  // namespace opweld
+
+#include "opweld/detail/registration.h"
+
+// OPWELD_KERNEL(Op, backend, layout, function, dtypes...)
+//
+// Registers `function` once for each listed C++ type. The backend is CPU; the layout is CONTIGUOUS
+// or STRIDED. A listed type stands for all of the op's type variables; opweld::Types<A, B> gives
+// each its own. An op whose dtypes are all fixed needs no list.
+#define OPWELD_KERNEL(Op, backend, layout, ...)                                        \
+  OPWELD_DETAIL_SECOND(OPWELD_DETAIL_KNOWN_##Op##_##backend##_##layout, OPWELD_DETAIL_UNKNOWN, ) \
+  (__COUNTER__, Op, backend, layout, __VA_ARGS__)
+
+#endif  // OPWELD_KERNEL_H_

@@ -1,0 +1,98 @@
+/* Calling ops from C, through libopweld: the same code that every host goes through.
+ *
+ * All functions may be called from any thread. Handles stay valid until the process ends.
+ */
+#ifndef OPWELD_RUNTIME_H_
+#define OPWELD_RUNTIME_H_
+
+#include <string.h>
+
+#include "opweld/abi.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct opweld_module opweld_module;
+typedef struct opweld_function opweld_function;
+
+/* Zero it, set struct_size, then fill in what the call needs. */
+typedef struct {
+  size_t struct_size;
+
+  const opweld_arg* inputs; /* in the spec's order; optional ones at the end may be left out */
+  int32_t input_count;
+
+  /* Attributes that are left out take their defaults. An int serves as a float, and a string as
+   * an enum's member or a dtype's name. */
+  int32_t attr_count;
+  const opweld_value* attrs;
+  const char* const* attr_names; /* NULL: the attributes are in the spec's order */
+
+  void* host; /* passed to the callbacks */
+
+  /* Called once for each output tensor, on the calling thread. Sets tensor->data to dense memory
+   * for its dtype and shape, and returns 0. The memory is the caller's, also if the call fails.
+   * The shape is valid only during the callback. */
+  int (*allocate)(void* host, int32_t output, opweld_tensor* tensor);
+
+  /* Optional, both or neither: the host's threads. The default is opweld's own. */
+  void (*parallel_for)(void* host, int64_t count, int64_t grain, opweld_task, void* closure);
+  int32_t (*threads)(void* host);
+
+  /* Optional: called when the outputs of known size exist and only computing is left. */
+  void (*before_kernel)(void* host);
+
+  void* stream;
+} opweld_request;
+
+/* These return NULL on failure. */
+OPWELD_EXPORT const opweld_module* opweld_open(const char* path);
+OPWELD_EXPORT const opweld_function* opweld_find(const opweld_module*, const char* op);
+
+OPWELD_EXPORT const opweld_library* opweld_module_library(const opweld_module*);
+OPWELD_EXPORT const opweld_op* opweld_function_op(const opweld_function*);
+
+/* Validates, infers the outputs, picks a kernel, allocates and runs. */
+OPWELD_EXPORT opweld_status opweld_call(const opweld_function*, const opweld_request*);
+
+/* Only validates and infers. It needs no data, and shows each output to `allocate`, which need
+ * not allocate. A size that the kernel decides is -1. */
+OPWELD_EXPORT opweld_status opweld_infer(const opweld_function*, const opweld_request*);
+
+/* Why the last failure on this thread happened. Valid until the thread's next failure. */
+OPWELD_EXPORT const char* opweld_last_error(void);
+
+/* The best instruction set of this CPU, lowered by the variable OPWELD_ISA; NULL if that is bad. */
+OPWELD_EXPORT const char* opweld_isa(void);
+
+static inline opweld_value opweld_int(int64_t value) {
+  opweld_value result = {OPWELD_VALUE_INT, value, 0.0, NULL};
+  return result;
+}
+
+static inline opweld_value opweld_float(double value) {
+  opweld_value result = {OPWELD_VALUE_FLOAT, 0, value, NULL};
+  return result;
+}
+
+static inline opweld_value opweld_bool(int value) {
+  opweld_value result = {OPWELD_VALUE_BOOL, value != 0, 0.0, NULL};
+  return result;
+}
+
+static inline opweld_value opweld_string(const char* text) {
+  opweld_value result = {OPWELD_VALUE_STRING, (int64_t)strlen(text), 0.0, text};
+  return result;
+}
+
+static inline opweld_value opweld_list(const opweld_value* items, int64_t count) {
+  opweld_value result = {OPWELD_VALUE_LIST, count, 0.0, items};
+  return result;
+}
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* OPWELD_RUNTIME_H_ */

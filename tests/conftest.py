@@ -1,0 +1,39 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+from support import EXAMPLES, PROJECTS
+
+import opweld
+
+settings.register_profile(
+    "opweld",
+    deadline=None,
+    database=None,
+    derandomize=True,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("opweld")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def caches(tmp_path_factory):
+    """One cache for the whole run, shared by its workers and by the processes that tests start."""
+    base = tmp_path_factory.getbasetemp()
+    base = base.parent if os.environ.get("PYTEST_XDIST_WORKER") else base
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("OPWELD_CACHE_DIR", str(base / "opweld-cache"))
+        patch.setenv("TORCHINDUCTOR_CACHE_DIR", str(base / "inductor-cache"))
+        patch.setenv("TORCHINDUCTOR_COMPILE_THREADS", "1")
+        yield
+
+
+@pytest.fixture(scope="session")
+def demo():
+    return opweld.load(EXAMPLES / "rescale")
+
+
+@pytest.fixture(scope="session")
+def zoo():
+    """Ops that between them use the whole language."""
+    return opweld.load(PROJECTS / "zoo")

@@ -1,0 +1,42 @@
+"""What the tests share."""
+
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+EXAMPLES = ROOT / "examples"
+PROJECTS = ROOT / "tests" / "projects"
+
+
+def run(*command, env=None, check=True, timeout=600, **options):
+    """Runs a program. `env` is added to this process's environment."""
+    done = subprocess.run(
+        [str(word) for word in command],
+        env={**os.environ, **{name: str(value) for name, value in (env or {}).items()}},
+        capture_output=True,
+        text=True,
+        timeout=timeout,
+        **options,
+    )
+    assert not check or done.returncode == 0, done.stdout + done.stderr
+    return done
+
+
+def python(code, *args, **options):
+    """Runs code in a fresh interpreter, and returns what it printed."""
+    return run(sys.executable, "-c", textwrap.dedent(code), *args, **options).stdout.strip()
+
+
+def opweld_command(*args, **options):
+    return run(sys.executable, "-m", "opweld", *args, check=False, **options)
+
+
+def write(folder, files):
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(textwrap.dedent(text), encoding="utf-8")
+    return folder
