@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from opweld._errors import BuildError
-from opweld._version import __version__
+from opweld._version import MANIFEST_FORMAT, __version__
 from opweld.build import isa
 from opweld.build.compiler import Compiler, in_parallel
 from opweld.build.project import Project
@@ -18,7 +18,6 @@ from opweld.emit.cpp_library import emit_library
 from opweld.spec import model as m
 from opweld.spec.to_json import package_to_json
 
-_MANIFEST_FORMAT = 1
 _EXPORTS = "{ global: opweld_entry_v1; local: *; };\n"
 _RUNS = ("groups", "constructors", "destructors", "end")
 # Gathers what detail/entry.h reads, and takes the static constructors away from the loader.
@@ -64,7 +63,7 @@ def build_library(
         "isas": isas,
         "flags": settings.flags,
     }
-    manifest = {"format": _MANIFEST_FORMAT, "schema": package_to_json(package), "stamp": stamp}
+    manifest = {"format": MANIFEST_FORMAT, "schema": package_to_json(package), "stamp": stamp}
     generated = folder / f"{package.name}.ops.cc"
     generated.write_text(emit_library(package, json.dumps(manifest, indent=1), isas), "utf-8")
     (folder / header_name(package)).write_text(emit_header(package), "utf-8")

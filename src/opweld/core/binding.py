@@ -9,10 +9,11 @@ import os
 from typing import Any, NamedTuple
 
 from opweld._errors import BuildError, DispatchError, KernelError, SetupError, ValidationError
+from opweld._version import MANIFEST_FORMAT
 
 FOLDER = os.path.dirname(os.path.abspath(__file__))
 RUNTIME = os.path.join(FOLDER, "libopweld.so")
-MANIFEST_FORMAT = 1
+_STAMP = {"id", "opweld", "compiler", "target", "isas"}
 # By opweld_status.
 ERRORS: dict[int, type[Exception]] = {
     1: ValidationError,
@@ -22,6 +23,33 @@ ERRORS: dict[int, type[Exception]] = {
 }
 
 
+_BACKENDS = {1: "CPU", 2: "CUDA"}
+_LAYOUTS = ("CONTIGUOUS", "STRIDED")
+
+
+class _Op(c.Structure):
+    _fields_ = (
+        ("struct_size", c.c_size_t),
+        ("name", c.c_char_p),
+        ("flags", c.c_uint32),
+        *((name, c.c_int32) for name in ("input_count", "output_count", "attr_count", "key_count")),
+    )
+
+
+class _Kernel(c.Structure):
+    _fields_ = (
+        ("struct_size", c.c_size_t),
+        ("op", c.c_char_p),
+        ("backend", c.c_int32),
+        ("layout", c.c_int32),
+        ("key", c.POINTER(c.c_uint32)),
+        ("run", c.c_void_p),
+        ("user_data", c.c_void_p),
+        ("file", c.c_char_p),
+        ("line", c.c_int32),
+    )
+
+
 class _Library(c.Structure):
     _fields_ = (
         ("struct_size", c.c_size_t),
@@ -29,6 +57,10 @@ class _Library(c.Structure):
         ("package", c.c_char_p),
         ("manifest", c.c_char_p),
         ("isa", c.c_char_p),
+        ("op_count", c.c_int32),
+        ("kernel_count", c.c_int32),
+        ("ops", c.POINTER(c.POINTER(_Op))),
+        ("kernels", c.POINTER(c.POINTER(_Kernel))),
     )
 
 
@@ -51,6 +83,7 @@ def runtime() -> c.CDLL:
         ("opweld_module_library", c.POINTER(_Library), c.c_void_p),
         ("opweld_last_error", c.c_char_p),
         ("opweld_isa", c.c_char_p),
+        ("opweld_dtype_name", c.c_char_p, c.c_uint32),
     ):
         function = getattr(library, name)
         function.restype, function.argtypes = result, parameters
@@ -79,6 +112,26 @@ class Module(NamedTuple):
     def function(self, op: str) -> int:
         return int(runtime().opweld_find(self.handle, op.encode()))
 
+    def kernels(self) -> list[dict[str, Any]]:
+        library = runtime().opweld_module_library(self.handle).contents
+        key_counts = {op[0].name: op[0].key_count for op in library.ops[: library.op_count]}
+        return [
+            {
+                "op": k.op.decode(),
+                "backend": _BACKENDS[k.backend],
+                "layout": _LAYOUTS[k.layout],
+                "dtypes": [
+                    runtime().opweld_dtype_name(d).decode() for d in k.key[: key_counts[k.op]]
+                ],
+                "source": f"{os.fsdecode(k.file)}:{k.line}",
+            }
+            for k in (pointer[0] for pointer in library.kernels[: library.kernel_count])
+        ]
+
+
+def runs_here(target: str) -> bool:
+    return target.startswith(os.uname().machine)
+
 
 def open_module(path: str) -> Module:
     handle = runtime().opweld_open(os.fsencode(path))
@@ -89,10 +142,15 @@ def open_module(path: str) -> Module:
 
 
 def read_manifest(text: bytes, path: str) -> dict[str, Any]:
-    manifest: dict[str, Any] = json.loads(text)
-    if manifest["format"] > MANIFEST_FORMAT:
-        raise BuildError(
-            f"cannot read {path}: it has format {manifest['format']}, and this opweld reads up to "
-            f"{MANIFEST_FORMAT}; upgrade opweld"
-        )
-    return manifest
+    try:
+        manifest: dict[str, Any] = json.loads(text)
+        if manifest["format"] > MANIFEST_FORMAT:
+            raise BuildError(
+                f"cannot read {path}: it has format {manifest['format']}, and this opweld reads "
+                f"up to {MANIFEST_FORMAT}; upgrade opweld"
+            )
+        if "schema" in manifest and manifest["stamp"].keys() >= _STAMP:
+            return manifest
+    except (ValueError, KeyError, TypeError, AttributeError):
+        pass
+    raise BuildError(f"cannot read {path}: its manifest is damaged")

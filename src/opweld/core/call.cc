@@ -127,7 +127,7 @@ class Call : opweld_context {
     if (tensor.ndim < 0 || tensor.ndim > OPWELD_MAX_RANK) {
       refuse(name, " has rank ", tensor.ndim, "; the limit is ", OPWELD_MAX_RANK);
     }
-    if (tensor.dtype.lanes != 1 || !detail::dtype_name(detail::from_abi(tensor.dtype))) {
+    if (!opweld_dtype_name(tensor.dtype)) {
       refuse(name, " has a dtype that opweld does not support (code ", tensor.dtype.code, ", ",
              tensor.dtype.bits, " bits, ", tensor.dtype.lanes, " lanes)");
     }

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import json
 from typing import TYPE_CHECKING, Any
 
 from opweld.core.binding import Module
@@ -24,5 +23,5 @@ class LoadedPackage:
         """The model. It is read on first use, since a plain NumPy call needs no parser."""
         from opweld.spec.read import read_schema
 
-        package = read_schema(self.module.path, json.dumps(self.schema, indent=1))
+        package = read_schema(self.module.path, self.schema)
         return {op.name: op for op in package.ops}

@@ -35,9 +35,9 @@ class Diagnostic:
         line = self.span.source.line(number)
         start = column - 1
         end = start + min(self.span.end - self.span.start, _CONTEXT)
-        before = _printable(line[max(0, start - _CONTEXT) : start])
-        marked = _printable(line[start:end])
-        after = _printable(line[end : end + _CONTEXT])
+        before = printable(line[max(0, start - _CONTEXT) : start])
+        marked = printable(line[start:end])
+        after = printable(line[end : end + _CONTEXT])
         gutter = " " * len(str(number))
         carets = " " * _width(before) + "^" * max(1, _width(marked))
         return (
@@ -90,7 +90,7 @@ def suggest(word: str, choices: Iterable[str], otherwise: str) -> str:
     return f"did you mean '{by_folded[near[0]]}'?" if near else otherwise
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     text = text.replace("\t", "    ")
     return "".join("\ufffd" if unicodedata.category(c) in ("Cc", "Cf", "Cs") else c for c in text)
 

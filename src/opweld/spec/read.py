@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 from collections.abc import Iterable
 from dataclasses import replace
@@ -49,10 +50,10 @@ def read_package(files: Iterable[tuple[str, bytes]]) -> m.Package:
     return packages[0]
 
 
-def read_schema(path: str, text: str) -> m.Package:
+def read_schema(path: str, schema: object) -> m.Package:
     """The JSON form that a built library carries."""
     report = Report()
-    source = Source(path, text)
+    source = Source(path, json.dumps(schema, indent=1))
     file = parse_json(source, report)
     name = _package_name(file, source, report)
     package = _check_package(

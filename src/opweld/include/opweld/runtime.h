@@ -66,6 +66,9 @@ OPWELD_EXPORT const char* opweld_last_error(void);
 /* The best instruction set of this CPU, lowered by the variable OPWELD_ISA; NULL if that is bad. */
 OPWELD_EXPORT const char* opweld_isa(void);
 
+/* "float32" and so on; NULL for a dtype that opweld does not know. */
+OPWELD_EXPORT const char* opweld_dtype_name(opweld_dtype);
+
 static inline opweld_value opweld_int(int64_t value) {
   opweld_value result = {OPWELD_VALUE_INT, value, 0.0, NULL};
   return result;

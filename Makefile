@@ -1,0 +1,45 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip install --quiet
+NATIVE := $(shell find src/opweld -name '*.cc' -o -name '*.h' -o -name '*.op') \
+	$(wildcard src/opweld/spec/*.py src/opweld/emit/*.py src/opweld/build/*.py)
+
+.PHONY: setup demo test lint bench clean
+
+setup: $(VENV)/.built
+
+demo: setup
+	$(BIN)/python examples/demo.py
+
+test: setup $(VENV)/.dev
+	$(BIN)/python -m pytest -n auto --dist loadfile
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: setup $(VENV)/.dev
+	$(PIP) -r benchmarks/requirements.txt
+	$(BIN)/python benchmarks/calls.py
+	$(BIN)/python benchmarks/hadamard.py
+
+clean:
+	rm -rf $(VENV) dist
+	find src -name '*.so' -delete
+
+# Installing compiles the native code in place; after that, edits rebuild it.
+$(VENV)/.installed: pyproject.toml hatch_build.py
+	$(PYTHON) -m venv $(VENV)
+	$(PIP) --editable .
+	touch $@ $(VENV)/.built
+
+$(VENV)/.built: $(NATIVE) | $(VENV)/.installed
+	@test -f $@ -a -z "$$(find $(NATIVE) -newer $@)" || $(BIN)/python -m opweld.build.native
+	touch $@
+
+$(VENV)/.dev: requirements-dev.txt | $(VENV)/.installed
+	$(PIP) -r requirements-dev.txt
+	touch $@

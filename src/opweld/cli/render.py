@@ -1,0 +1,62 @@
+"""Reports as text."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from opweld._errors import Error
+from opweld.spec.diagnostics import InvalidSpec, printable
+from opweld.spec.names import snake_case
+
+
+def error_entries(error: Error) -> list[dict[str, object]]:
+    if isinstance(error, InvalidSpec):
+        return [diagnostic.to_json() for diagnostic in error.diagnostics]
+    return [{"message": str(error)}]
+
+
+def inspection(data: dict[str, Any]) -> list[str]:
+    if "header" in data:
+        return [data["header"].rstrip()]
+    lines: list[str] = []
+    for package in data["packages"]:
+        lines += [""] * bool(lines) + [f"package {package['package']}"]
+        for op in package["ops"]:
+            lines += ["", *_op(package["package"], op)]
+            kernels = (k for k in data.get("kernels", ()) if k["op"] == op["op_type"])
+            lines += [
+                f"  kernel   {', '.join((k['backend'], k['layout'], *k['dtypes']))}  ({k['source']})"
+                for k in kernels
+            ]
+    if stamp := data.get("stamp"):
+        lines += [
+            "",
+            f"built by opweld {stamp['opweld']} with {stamp['compiler']}",
+            f"for {stamp['target']} ({', '.join(stamp['isas'])}); build {stamp['id']}",
+        ]
+    return list(map(printable, lines))
+
+
+def _op(package: str, op: dict[str, Any]) -> Iterator[str]:
+    name = op["op_type"]
+    yield (
+        f"internal op {name}"
+        if op.get("internal")
+        else f"op {name}  ({package}.{snake_case(name)})"
+    )
+    yield from (f"  /// {line}".rstrip() for line in op.get("doc", "").splitlines())
+    for variable, choices in op.get("types", {}).items():
+        yield f"  type     {variable} : {' | '.join(choices)}"
+    for key in ("inputs", "outputs"):
+        for tensor in op.get(key, ()):
+            role = "inout" if tensor.get("inout") else key[:-1]
+            yield f"  {role:8} {tensor['name']} : {tensor['type']}"
+    for attr in op.get("attrs", ()):
+        default = f" = {attr['default']!r}" if "default" in attr else ""
+        yield f"  attr     {attr['name']} : {attr['type']}{default} @{attr['number']}"
+    for rule in op.get("validators", ()):
+        yield f"  assert   {rule['rule']}" + (f", {rule['message']!r}" if "message" in rule else "")
+    for key in ("grads", "tangents"):
+        yield from (f"  {key[:-1]:8} {rule}" for rule in op.get(key, ()))
+    yield from (f"  {key:8} {op[key]}" for key in ("batch", "autocast") if key in op)
