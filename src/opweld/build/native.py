@@ -27,14 +27,15 @@ def build_all(numpy_include: str, destination: Path) -> list[Path]:
     python = ["-isystem", sysconfig.get_path("include"), "-isystem", numpy_include]
     return [
         core,
-        _build(destination, "hosts/numpy/_adapter.abi3.so", python, to_core),
-        _build(destination, "hosts/torch/libopweld_torch.so", [], [*to_core, "-ldl"]),
+        _build(destination, "hosts/numpy/_adapter.abi3.so", "adapter.cc", python, to_core),
+        _build(destination, "hosts/torch/libopweld_torch.so", "boxed.cc", [], to_core),
+        _build(destination, "hosts/torch/_direct.abi3.so", "direct.cc", python, to_core),
         build_ops(destination),
     ]
 
 
 def build_core(destination: Path) -> Path:
-    return _build(destination, "core/libopweld.so", [], ["-Wl,-soname,libopweld.so", "-ldl"])
+    return _build(destination, "core/libopweld.so", "*.cc", [], ["-Wl,-soname,libopweld.so"])
 
 
 def build_ops(destination: Path) -> Path:
@@ -47,10 +48,12 @@ def build_ops(destination: Path) -> Path:
         return library.replace(destination / "ops" / library.name)
 
 
-def _build(destination: Path, name: str, flags: Sequence[str], link_flags: Sequence[str]) -> Path:
-    """One library from all the sources in the folder that it belongs to."""
+def _build(
+    destination: Path, name: str, pattern: str, flags: Sequence[str], link_flags: Sequence[str]
+) -> Path:
+    """One library from the sources that match `pattern` in the folder that it belongs to."""
     output = destination / name
-    sources = sorted((_SOURCE / name).parent.glob("*.cc"))
+    sources = sorted((_SOURCE / name).parent.glob(pattern))
     compiler = Compiler(PACKAGE)
     flags = [*_FLAGS, *isa.FLAGS[compiler.isas[-1]], *flags]
     with _scratch_beside(output.parent) as work:
@@ -58,7 +61,7 @@ def _build(destination: Path, name: str, flags: Sequence[str], link_flags: Seque
         in_parallel([partial(compiler.compile, *pair, flags) for pair in objects.items()])
         exports, linked = Path(work, "exports"), Path(work, output.name)
         exports.write_text("{ global: opweld_*; PyInit_*; local: *; };\n")
-        link_flags = ["-pthread", "-Xlinker", f"--version-script={exports}", *link_flags]
+        link_flags = ["-pthread", "-Xlinker", f"--version-script={exports}", *link_flags, "-ldl"]
         compiler.link(list(objects.values()), str(linked), link_flags)
         return linked.replace(output)
 

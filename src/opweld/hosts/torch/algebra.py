@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -18,17 +18,19 @@ from opweld.spec.values import TensorInfo
 _FUNCTIONS: dict[str, Callable[..., torch.Tensor]] = {"+": operator.add, "-": operator.sub}
 
 
+# An op's name, to the op and a function that calls it.
+CallOp = Callable[[str], tuple[Entry, Callable[..., Any]]]
+
+
 class TorchAlgebra:
     holds = staticmethod(private.holds)
 
-    def __init__(self, entries: Mapping[str, Entry], device: torch.device) -> None:
-        self._entries, self._device = entries, device
+    def __init__(self, call_op: CallOp, device: torch.device) -> None:
+        self._call_op, self._device = call_op, device
 
     def call(self, op: str, args: list[Any]) -> Any:
-        entry = self._entries[op]
-        result = entry.call(
-            *(to_torch(a, p.type) for p, a in zip(entry.op.params, args, strict=True))
-        )
+        entry, call = self._call_op(op)
+        result = call(*(to_torch(a, p.type) for p, a in zip(entry.op.params, args, strict=True)))
         return entry.as_result([map_tensors(info, y) for y in entry.as_tuple(result)])
 
     def apply(self, function: str, args: list[Any]) -> TensorInfo:

@@ -16,7 +16,8 @@ from opweld.spec.validate import CheckedCall
 class Entry:
     """One library's view of it. Builds of one op share the overload but not their rules."""
 
-    def __init__(self, package: str, op: m.Op, signature: Signature) -> None:
+    def __init__(self, package: str, op: m.Op, signature: Signature, function: int) -> None:
+        self.function = function  # the core's handle
         self.package, self.op, self.signature = package, op, signature
         self.name = f"{package}.{op.name}"
         self.overload = getattr(getattr(getattr(torch.ops, package), op.function_name), OVERLOAD)

@@ -1,14 +1,19 @@
-"""adapter.cc from Python."""
+"""boxed.cc and direct.cc from Python."""
 
 from __future__ import annotations
 
 import ctypes as c
 import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import torch
 
 from opweld._errors import DispatchError, Error
 from opweld.core.binding import ERRORS, load_native
+from opweld.hosts.torch import _direct, private
+from opweld.hosts.torch.signature import DTYPES
 
 _adapter = load_native(os.path.join(os.path.dirname(__file__), "libopweld_torch.so"))
 _adapter.opweld_torch_init.restype = c.c_char_p
@@ -36,3 +41,35 @@ def translated(error: Exception) -> Exception:
         return error
     status = _adapter.opweld_torch_status_of(str(error).encode(errors="replace"))
     return ERRORS[status](str(error)) if status in ERRORS else error
+
+
+def _configure_direct() -> bool:
+    """Learns what the thread's dispatch keys look like, and tests that they can be read."""
+    if (default := _direct.thread_keys()) is None:
+        return False
+
+    def keys_under(guard: Any) -> tuple[int, int]:
+        with guard:
+            return _direct.thread_keys() or default
+
+    inference, below = keys_under(torch.inference_mode()), keys_under(private.BelowAutograd())
+    autocast, mode = keys_under(private.with_autocast()), keys_under(private.with_mode_key())
+    if default != (0, 0) or not (below[1] and autocast[1]) or mode[0] in (0, inference[0]):
+        return False
+    plain = torch.Tensor, torch.nn.Parameter
+    _direct.configure(ERRORS, *plain, DTYPES, inference[0], below[1], autocast[1])
+    return True
+
+
+# On a thread of its own, since the caller's may be inside a mode or a transform.
+with ThreadPoolExecutor(1) as _thread:
+    HAS_DIRECT = _thread.submit(_configure_direct).result()
+
+
+def direct(
+    function: int, recorded: Callable[..., Any], otherwise: Callable[..., Any], has_autocast: bool
+) -> Callable[..., Any]:
+    """Runs a plain call itself; one that needs a gradient goes to `recorded`."""
+    if not HAS_DIRECT:
+        return otherwise
+    return _direct.make_caller(function, recorded, otherwise, has_autocast)

@@ -8,8 +8,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -41,18 +40,23 @@ BelowInplaceOrView = _C._AutoDispatchBelowADInplaceOrView
 AFTER_AUTOGRAD = _C._after_autograd_keyset
 AFTER_INPLACE_OR_VIEW = _C._after_ADInplaceOrView_keyset
 transforms_active = _C._are_functorch_transforms_active
-function_mode_active = _C._is_torch_function_mode_enabled
-is_legacy_batched = _C._functorch.is_legacy_batchedtensor
-autocast_active = _C._is_any_autocast_enabled
 parse_schema = _C.parse_schema
-# Its `_current_level` is -1 outside `dual_level()`.
-forward_ad: Any = torch.autograd.forward_ad
 
 _AUTOCAST_KEYS = _C.DispatchKeySet(_C.DispatchKey.AutocastCPU).add(_C.DispatchKey.AutocastCUDA)
 
 
 def without_autocast() -> Any:
     return _C._ExcludeDispatchKeyGuard(_AUTOCAST_KEYS)
+
+
+def with_autocast() -> Any:
+    """Only the keys: unlike torch.autocast, it asks nothing of CUDA."""
+    excluded = _C._dispatch_tls_local_exclude_set() - _AUTOCAST_KEYS
+    return _C._ForceDispatchKeyGuard(_C._dispatch_tls_local_include_set(), excluded)
+
+
+def with_mode_key() -> Any:
+    return _C._IncludeDispatchKeyGuard(_C.DispatchKey.Python)
 
 
 def raw_call(overload: Any) -> Callable[..., Any]:
@@ -78,15 +82,16 @@ def apply_in_transform(function: Any, *args: Any) -> Any:
         _C._functorch.set_single_level_autograd_function_allowed(before)
 
 
-def autograd_modes() -> tuple[bool, bool]:
-    return torch.is_grad_enabled(), _C._is_fwd_grad_enabled()
+def with_current_modes(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A Function turns both autograd modes off, which would hide its op from outer transforms."""
+    backward, forward = torch.is_grad_enabled(), _C._is_fwd_grad_enabled()
+    set_forward = torch.autograd.forward_ad._set_fwd_grad_enabled
 
+    def call(*args: Any) -> Any:
+        with torch.set_grad_enabled(backward), set_forward(forward):
+            return function(*args)
 
-@contextmanager
-def restored(modes: tuple[bool, bool]) -> Iterator[None]:
-    """A Function turns both modes off, which would hide the op from the outer levels."""
-    with torch.set_grad_enabled(modes[0]), forward_ad._set_fwd_grad_enabled(modes[1]):
-        yield
+    return call
 
 
 def holds(condition: Any) -> bool:

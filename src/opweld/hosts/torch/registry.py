@@ -20,6 +20,7 @@ from opweld.core.package import LoadedPackage
 from opweld.hosts.torch import autocast, fake, mutation, native, private, vmap
 from opweld.hosts.torch.autograd import Autograd
 from opweld.hosts.torch.entry import Entry
+from opweld.hosts.torch.rules import Rules
 from opweld.hosts.torch.signature import OVERLOAD, Signature
 from opweld.spec import model as m
 
@@ -41,10 +42,17 @@ class Binding:
         for name, op in package.ops.items():
             if _key(package, op) not in _ops:
                 _ops[_key(package, op)] = _TorchOp(self, op, signatures[name])
-        self.entries = {n: Entry(package.name, op, signatures[n]) for n, op in package.ops.items()}
-        self.autograd = {
-            n: Autograd(e, self.entries, self.serving) for n, e in self.entries.items()
+        self.entries = {
+            n: Entry(package.name, op, signatures[n], package.module.function(n))
+            for n, op in package.ops.items()
         }
+        calls: dict[str, tuple[Entry, Callable[..., Any]]] = {}
+        self.autograd = {
+            name: Autograd(entry, Rules(entry, calls.__getitem__, self.serving))
+            for name, entry in self.entries.items()
+        }
+        for name, entry in self.entries.items():
+            calls[name] = entry, self.autograd[name].direct(entry.call, has_autocast=False)
         schema = json.dumps(package.schema).encode()
         self.tag = f" opweld:{package.name}:{hashlib.sha256(schema).hexdigest()[:16]}"
 
@@ -76,7 +84,7 @@ class Binding:
             for name, torch_op in zip(self.package.ops, self._torch_ops(), strict=True):
                 torch_op.owner.active = False
                 torch_op.owner, torch_op.name = self, name
-                native.rebind(torch_op.slot, self.package.module.function(name))
+                native.rebind(torch_op.slot, self.entries[name].function)
                 torch_op.set_autocast(self.package.ops[name].autocast is not None)
             self.active = True
 
@@ -94,7 +102,7 @@ class _TorchOp:
         self.slot = native.implement(package, overload, owner.package.module.function(op.name))
 
         def autograd(keys: Any, *args: Any, **kwargs: Any) -> Any:
-            return self.owner.autograd[self.name](keys, signature.bind(args, kwargs))
+            return self.owner.autograd[self.name].kernel(keys, signature.bind(args, kwargs))
 
         library.impl(overload, autograd, "Autograd", with_keyset=True)
         qualified = f"{package}::{overload}"

@@ -52,6 +52,7 @@ using BoxedKernel = void (*)(Value* stack, uint64_t arguments, uint64_t results)
 #define OPWELD_TORCH_SHIM_OPTIONAL(X) X(torch_delete_stable_ivalue, uint64_t*)
 
 struct Shim {
+  bool (*aoti_torch_grad_mode_is_enabled)();
 #define OPWELD_X(name, ...) int32_t (*name)(__VA_ARGS__);
   OPWELD_TORCH_SHIM(OPWELD_X)
   OPWELD_TORCH_SHIM_OPTIONAL(OPWELD_X)

@@ -49,6 +49,8 @@ def from_torch(value: Any, of: Type) -> Any:
         return map_tensors(info, value) or None
     if isinstance(value, list | tuple):
         return [from_torch(item, of.element) for item in value]
+    if of.kind == "float" and type(value) is int:
+        return float(value)
     return dtype_name(value) if isinstance(value, torch.dtype) else value
 
 

@@ -49,6 +49,13 @@ inline constexpr DTypeName kDTypes[] = {
 #undef OPWELD_DETAIL_X
 };
 
+// The position in kDTypes of a dtype that is there.
+constexpr size_t dtype_index(DType dtype) {
+  size_t i = 0;
+  while (kDTypes[i].dtype != dtype) ++i;
+  return i;
+}
+
 // Null for a dtype that opweld does not know.
 constexpr const char* dtype_name(DType dtype) {
   switch (dtype) {

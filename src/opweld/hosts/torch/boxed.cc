@@ -1,18 +1,9 @@
 // The kernel of every opweld op in torch's dispatcher. It needs no Python.
-#include <dlfcn.h>
-#include <pthread.h>
-
-#include <algorithm>
 #include <atomic>
-#include <iterator>
-#include <stdexcept>
-#include <string>
 #include <utility>
 
 #include "../../core/arena.h"
-#include "opweld/dtypes.h"
-#include "opweld/runtime.h"
-#include "shim.h"
+#include "tensors.h"
 
 // torch passes a boxed kernel no context, so each op gets an entry point of its own: a stub that
 // adds its number as a fourth argument and jumps on. Untouched stubs cost no memory.
@@ -32,14 +23,6 @@ extern "C" __attribute__((visibility("hidden"))) const char slot_stubs[][16];
 namespace opweld::torch {
 namespace {
 
-using detail::kDTypes;
-
-Shim shim;
-int32_t cpu, cuda, strided;
-int32_t torch_dtypes[std::size(kDTypes)];  // by position in kDTypes
-// OpenMP's threads do not survive a fork, and waiting for them would hang.
-bool forked = false;
-
 struct Slot {
   std::atomic<const opweld_function*> function;
   const char* name;  // package.Op
@@ -56,12 +39,6 @@ thread_local std::string last_message;
   last_message = std::move(message);
   if (status == OPWELD_INVALID) throw std::invalid_argument(last_message);
   throw std::runtime_error(last_message);
-}
-
-bool find_dtype(int32_t torch_dtype, DType* dtype) {
-  const int32_t* found = std::find(std::begin(torch_dtypes), std::end(torch_dtypes), torch_dtype);
-  if (found == std::end(torch_dtypes)) return false;
-  return *dtype = kDTypes[found - torch_dtypes].dtype, true;
 }
 
 // One call. A boxed kernel owns its arguments, so all are taken over before anything can fail.
@@ -89,19 +66,11 @@ class Call {
     request.attrs = attrs;
     request.host = this;
     request.allocate = [](void* call, int32_t output, opweld_tensor* tensor) {
-      return static_cast<Call*>(call)->allocate(output, *tensor);
+      Call& self = *static_cast<Call*>(call);
+      self.results_[output] = self.own(allocate(*tensor));
+      return int(self.results_[output]->tensor == nullptr);
     };
-    request.parallel_for = [](void*, int64_t count, int64_t grain, opweld_task task, void* closure) {
-      if (forked) return task(0, count, closure);
-      if (shim.torch_parallel_for(0, count, grain, task, closure)) {
-        throw std::runtime_error("torch's parallel_for failed");
-      }
-    };
-    request.threads = [](void*) {
-      uint32_t count = 1;
-      if (!forked) shim.torch_get_num_threads(&count);
-      return int32_t(count);
-    };
+    use_torch_threads(request);
     if (const opweld_status status = opweld_call(function_, &request)) raise(status, opweld_last_error());
     for (int i = 0; i < op_.output_count; ++i) {
       stack[i] = reinterpret_cast<Value>(std::exchange(results_[i]->tensor, nullptr));
@@ -144,7 +113,7 @@ class Call {
   }
 
   opweld_arg take_input(const opweld_tensor_param& param, Value value) {
-    const auto take = [&](Value item) { return describe(param, own(reinterpret_cast<Tensor>(item))->tensor); };
+    const auto take = [&](Value item) { return read(param, own(reinterpret_cast<Tensor>(item))->tensor); };
     opweld_arg arg{};
     if (param.flags & OPWELD_PARAM_LIST) {
       arg.items = take_list<opweld_tensor>(value, &arg.count, take);
@@ -152,39 +121,14 @@ class Call {
       const Tensor tensor = own(reinterpret_cast<Tensor>(value))->tensor;
       bool defined = false;
       shim.aoti_torch_is_defined(tensor, &defined);
-      if (defined) arg = {new (arena_.make<opweld_tensor>(1)) opweld_tensor(describe(param, tensor)), 1};
+      if (defined) arg = {new (arena_.make<opweld_tensor>(1)) opweld_tensor(read(param, tensor)), 1};
     }
     return arg;
   }
 
-  opweld_tensor describe(const opweld_tensor_param& param, Tensor tensor) {
-    opweld_tensor result{};
-    int32_t layout = 0, device = 0, torch_dtype = 0;
-    int64_t rank = 0;
-    DType dtype{};
-    if (shim.aoti_torch_get_layout(tensor, &layout) || layout != strided ||
-        shim.aoti_torch_get_sizes(tensor, &result.shape) ||
-        shim.aoti_torch_get_strides(tensor, &result.strides)) {
-      return note(param.name, " must be a strided tensor, not a sparse or a nested one"), result;
-    }
-    shim.aoti_torch_get_dtype(tensor, &torch_dtype);
-    if (!find_dtype(torch_dtype, &dtype)) {
-      return note(param.name, " has a dtype that opweld does not support"), result;
-    }
-    shim.aoti_torch_get_device_type(tensor, &device);
-    if (device != cpu && device != cuda) {
-      return note(param.name, " is on a device that opweld does not support"), result;
-    }
-    if (device != cpu) shim.aoti_torch_get_device_index(tensor, &result.device.index);
-    result.device.type = device == cpu ? OPWELD_DEVICE_CPU : OPWELD_DEVICE_CUDA;
-    shim.aoti_torch_get_dim(tensor, &rank);
-    result.ndim = int32_t(rank);
-    result.dtype = detail::to_abi(dtype);
-    // Asking to write would make a copy-on-write tensor copy itself.
-    const bool failed = param.flags & OPWELD_PARAM_MUTABLE
-                            ? shim.torch_get_mutable_data_ptr(tensor, &result.data)
-                            : shim.torch_get_const_data_ptr(tensor, const_cast<const void**>(&result.data));
-    if (failed) note(param.name, " has no data");
+  opweld_tensor read(const opweld_tensor_param& param, Tensor tensor) {
+    opweld_tensor result;
+    note(param.name, describe(tensor, param.flags & OPWELD_PARAM_MUTABLE, result));
     return result;
   }
 
@@ -207,7 +151,7 @@ class Call {
       case OPWELD_VALUE_BOOL: return opweld_bool(value & 0xff);
       case OPWELD_VALUE_DTYPE: {
         DType dtype{};
-        if (!find_dtype(int32_t(value), &dtype)) note(param.name, " is a dtype that opweld does not support");
+        if (!find_dtype(int32_t(value), dtype)) note(param.name, " is a dtype that opweld does not support");
         return {OPWELD_VALUE_DTYPE, int64_t(dtype), 0.0, nullptr};
       }
     }
@@ -221,16 +165,6 @@ class Call {
     return result;
   }
 
-  int allocate(int32_t output, opweld_tensor& tensor) {
-    size_t i = 0;
-    while (kDTypes[i].dtype != detail::from_abi(tensor.dtype)) ++i;
-    const bool on_cpu = tensor.device.type == OPWELD_DEVICE_CPU;
-    Tensor& made = (results_[output] = own(nullptr))->tensor;
-    return shim.aoti_torch_empty_strided(tensor.ndim, tensor.shape, tensor.strides, torch_dtypes[i],
-                                         on_cpu ? cpu : cuda, on_cpu ? -1 : tensor.device.index, &made) ||
-           shim.torch_get_mutable_data_ptr(made, &tensor.data);
-  }
-
   const char* name_;
   const opweld_function* function_;
   const opweld_op& op_;
@@ -239,11 +173,6 @@ class Call {
   Owned** results_ = nullptr;
   core::Arena arena_;
 };
-
-template <class Function>
-bool find(void* library, const char* name, Function& function) {
-  return (function = reinterpret_cast<Function>(dlsym(library, name)));
-}
 
 }  // namespace
 
@@ -254,28 +183,7 @@ __attribute__((used)) void run_slot(Value* stack, uint64_t, uint64_t, int32_t sl
 }
 
 // Null on success, else what the loaded torch lacks.
-OPWELD_EXPORT const char* opweld_torch_init() {
-  void* library = dlopen("libtorch_cpu.so", RTLD_NOW | RTLD_NOLOAD);
-  if (!library) return "libtorch_cpu.so";
-#define OPWELD_X(name, ...) \
-  if (!find(library, #name, shim.name)) return #name;
-  OPWELD_TORCH_SHIM(OPWELD_X)
-#undef OPWELD_X
-#define OPWELD_X(name, ...) find(library, #name, shim.name);
-  OPWELD_TORCH_SHIM_OPTIONAL(OPWELD_X)
-#undef OPWELD_X
-  for (size_t i = 0; i < std::size(kDTypes); ++i) {
-    std::string name = kDTypes[i].name;
-    int32_t (*get)();
-    if (!find(library, ("aoti_torch_dtype_" + name).c_str(), get)) return kDTypes[i].name;
-    torch_dtypes[i] = get();
-  }
-  cpu = shim.aoti_torch_device_type_cpu();
-  cuda = shim.aoti_torch_device_type_cuda();
-  strided = shim.aoti_torch_layout_strided();
-  pthread_atfork(nullptr, nullptr, [] { forked = true; });
-  return nullptr;
-}
+OPWELD_EXPORT const char* opweld_torch_init() { return load_shim(); }
 
 OPWELD_EXPORT int32_t opweld_torch_free_slots() { return OPWELD_SLOTS - slots_used; }
 

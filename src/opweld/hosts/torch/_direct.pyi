@@ -1,0 +1,21 @@
+from collections.abc import Callable
+from typing import Any
+
+def thread_keys() -> tuple[int, int] | None: ...
+def configure(
+    errors: dict[int, type[Exception]],
+    tensor_class: type,
+    parameter_class: type,
+    dtypes: dict[str, Any],
+    inference_included: int,
+    autograd_keys: int,
+    autocast_keys: int,
+    /,
+) -> None: ...
+def make_caller(
+    function: int,
+    recorded: Callable[..., Any],
+    otherwise: Callable[..., Any],
+    has_autocast: bool,
+    /,
+) -> Callable[..., Any]: ...

@@ -1,0 +1,169 @@
+// From Python to the core without torch's dispatcher, whose boxing costs several times a small op.
+//
+// It is taken only where the dispatcher would do nothing but run the kernel: the thread has its
+// default dispatch keys (so no mode, tracer or torch.func transform), no function mode and no
+// profiler, and every tensor is a plain one on the CPU. Anything else goes to `otherwise`.
+//
+// Those questions are not in the stable shim, so it uses a few of libtorch's C++ symbols, whose
+// mangled names pin their types. If one is missing, every call goes to the dispatcher.
+#include "../python_call.h"
+#include "tensors.h"
+
+namespace opweld::torch {
+namespace {
+
+struct TensorImpl;
+
+// An at::Tensor is one pointer to its TensorImpl, and a shim handle points to an at::Tensor.
+struct Internals {
+  PyObject* (*wrap)(Tensor);
+  bool (*has_callbacks)();
+  bool (*has_function_mode)();
+  bool (*is_neg)(Tensor);
+  bool (*is_conj)(Tensor);
+  bool (*requires_grad)(TensorImpl*);
+  Tensor (*tangent)(TensorImpl*, uint64_t level, Tensor self);
+  void* library;
+} internals;
+
+// The thread's dispatch keys, stored as their difference from the default.
+struct LocalKeys {
+  uint64_t included, excluded;
+};
+
+const LocalKeys* local_keys() {
+  // For a thread-local symbol, dlsym gives the calling thread's copy.
+  thread_local const void* keys = dlsym(internals.library, "_ZN3c104impl26raw_local_dispatch_key_setE");
+  return static_cast<const LocalKeys*>(keys);
+}
+
+bool load_internals() {
+  void* const library = internals.library = dlopen("libtorch_python.so", RTLD_NOW | RTLD_NOLOAD);
+  return library && !load_shim() && local_keys() &&
+         find(library, "_Z16THPVariable_WrapRKN2at10TensorBaseE", internals.wrap) &&
+         find(library, "_ZN2at12hasCallbacksEv", internals.has_callbacks) &&
+         find(library, "_ZN2at4impl27torch_function_mode_enabledEv", internals.has_function_mode) &&
+         find(library, "_ZN2at6native6is_negERKNS_6TensorE", internals.is_neg) &&
+         find(library, "_ZN2at6native7is_conjERKNS_6TensorE", internals.is_conj) &&
+         find(library, "_ZNK3c1010TensorImpl13requires_gradEv", internals.requires_grad) &&
+         find(library, "_ZNK3c1010TensorImpl8_fw_gradEmRKN2at10TensorBaseE", internals.tangent);
+}
+
+// Set by configure.
+PyObject *tensor_class, *parameter_class, *dtype_objects, *cdata_name;
+uint64_t inference_included, autograd_keys, autocast_keys;
+
+struct Call : python::Call<Call> {
+  Call(const opweld_function* function, const opweld_op& op) : python::Call<Call>(function, op) {
+    use_torch_threads(request_);
+  }
+
+  bool read_tensor(PyObject* object, uint32_t flags, opweld_tensor& result) {
+    const auto* kind = reinterpret_cast<PyObject*>(Py_TYPE(object));
+    // A write has to be counted, which the dispatcher does.
+    if ((kind != tensor_class && kind != parameter_class) || (flags & OPWELD_PARAM_MUTABLE)) return false;
+    PyObject* address = PyObject_GetAttr(object, cdata_name);
+    if (!address) return PyErr_Clear(), false;
+    auto* impl = static_cast<TensorImpl*>(PyLong_AsVoidPtr(address));
+    Py_DECREF(address);
+
+    const auto tensor = reinterpret_cast<Tensor>(&impl);
+    bool has_tangent = false;
+    shim.aoti_torch_is_defined(internals.tangent(impl, 0, tensor), &has_tangent);
+    if (has_tangent || internals.is_neg(tensor) || internals.is_conj(tensor)) return false;
+    // Tensors that stand for others, such as functional ones, have no data of their own.
+    if (describe(tensor, false, result) || !result.data) return false;
+    requires_grad |= internals.requires_grad(impl);
+    return result.device.type == OPWELD_DEVICE_CPU;
+  }
+
+  bool read_dtype(PyObject* object, opweld_value& value) {
+    for (size_t i = 0; i < std::size(kDTypes); ++i) {
+      if (PyTuple_GetItem(dtype_objects, i) != object) continue;
+      return value = {OPWELD_VALUE_DTYPE, int64_t(kDTypes[i].dtype), 0.0, nullptr}, true;
+    }
+    return false;
+  }
+
+  PyObject* make_tensor(opweld_tensor& tensor) {
+    const Tensor made = torch::allocate(tensor);
+    if (!made) return nullptr;
+    PyObject* object = internals.wrap(made);
+    shim.aoti_torch_delete_tensor_object(made);
+    return object;
+  }
+
+  bool requires_grad = false;
+};
+
+struct Caller {
+  const opweld_function* function;
+  const opweld_op& op;
+  PyObject* recorded;  // for plain arguments that autograd has to follow
+  PyObject* otherwise;
+  uint64_t unwanted_keys;
+};
+
+PyObject* call(PyObject* self, PyObject* const* args, Py_ssize_t count) try {
+  const Caller& caller = *static_cast<Caller*>(PyCapsule_GetPointer(self, nullptr));
+  const LocalKeys keys = *local_keys();
+  Call call(caller.function, caller.op);
+  const bool is_plain = (keys.included == 0 || keys.included == inference_included) &&
+                        !(keys.excluded & caller.unwanted_keys) && !internals.has_function_mode() &&
+                        !internals.has_callbacks() && call.read(args, count);
+  if (!is_plain) return python::call_with(caller.otherwise, args, count);
+  if (call.requires_grad && shim.aoti_torch_grad_mode_is_enabled() && !(keys.excluded & autograd_keys)) {
+    return python::call_with(caller.recorded, args, count);
+  }
+  return call.run();
+} catch (const std::exception& error) {
+  return PyErr_Format(PyExc_RuntimeError, "%s", error.what());
+}
+
+PyObject* make_caller(PyObject*, PyObject* args) {
+  unsigned long long address;
+  PyObject *recorded, *otherwise;
+  int has_autocast;
+  if (!PyArg_ParseTuple(args, "KOOp", &address, &recorded, &otherwise, &has_autocast)) return nullptr;
+  const auto* function = reinterpret_cast<const opweld_function*>(address);
+  return python::bind<call>(new Caller{function, *opweld_function_op(function), Py_NewRef(recorded),
+                                       Py_NewRef(otherwise), has_autocast ? autocast_keys : 0});
+}
+
+PyObject* thread_keys(PyObject*, PyObject*) {
+  static const bool loaded = load_internals();
+  if (!loaded) return Py_NewRef(Py_None);
+  return Py_BuildValue("KK", local_keys()->included, local_keys()->excluded);
+}
+
+PyObject* configure(PyObject*, PyObject* args) {
+  PyObject* dtypes;
+  unsigned long long inference, autograd, autocast;
+  if (!PyArg_ParseTuple(args, "O!OOO!KKK", &PyDict_Type, &python::errors, &tensor_class,
+                        &parameter_class, &PyDict_Type, &dtypes, &inference, &autograd, &autocast)) {
+    return nullptr;
+  }
+  Py_INCREF(args);  // keeps all of them alive
+  inference_included = inference, autograd_keys = autograd, autocast_keys = autocast;
+  cdata_name = PyUnicode_InternFromString("_cdata");
+  dtype_objects = PyTuple_New(std::size(kDTypes));
+  if (!cdata_name || !dtype_objects) return nullptr;
+  for (size_t i = 0; i < std::size(kDTypes); ++i) {
+    PyTuple_SetItem(dtype_objects, i, Py_NewRef(PyDict_GetItemString(dtypes, kDTypes[i].name)));
+  }
+  return Py_NewRef(Py_None);
+}
+
+PyMethodDef methods[] = {
+    {"configure", configure, METH_VARARGS, nullptr},
+    {"make_caller", make_caller, METH_VARARGS, nullptr},
+    {"thread_keys", thread_keys, METH_NOARGS, nullptr},
+    {},
+};
+
+PyModuleDef module = {PyModuleDef_HEAD_INIT, "_direct", nullptr, -1, methods, {}, {}, {}, {}};
+
+}  // namespace
+}  // namespace opweld::torch
+
+PyMODINIT_FUNC PyInit__direct() { return PyModule_Create(&opweld::torch::module); }

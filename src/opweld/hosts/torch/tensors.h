@@ -1,0 +1,119 @@
+// torch's tensors and threads in opweld's terms, for both ways into the core.
+#ifndef OPWELD_HOSTS_TORCH_TENSORS_H_
+#define OPWELD_HOSTS_TORCH_TENSORS_H_
+
+#include <dlfcn.h>
+#include <pthread.h>
+
+#include <algorithm>
+#include <iterator>
+#include <stdexcept>
+#include <string>
+
+#include "opweld/dtypes.h"
+#include "opweld/runtime.h"
+#include "shim.h"
+
+namespace opweld::torch {
+
+using detail::kDTypes;
+
+inline Shim shim;
+inline int32_t cpu, cuda, strided;
+inline int32_t torch_dtypes[std::size(kDTypes)];  // by position in kDTypes
+// OpenMP's threads do not survive a fork, and waiting for them would hang.
+inline bool forked = false;
+
+template <class Pointer>
+bool find(void* library, const char* name, Pointer& pointer) {
+  return (pointer = reinterpret_cast<Pointer>(dlsym(library, name)));
+}
+
+// Null on success, else what the loaded torch lacks.
+inline const char* load_shim() {
+  void* library = dlopen("libtorch_cpu.so", RTLD_NOW | RTLD_NOLOAD);
+  if (!library) return "libtorch_cpu.so";
+#define OPWELD_X(name, ...) \
+  if (!find(library, #name, shim.name)) return #name;
+  OPWELD_TORCH_SHIM(OPWELD_X)
+  OPWELD_X(aoti_torch_grad_mode_is_enabled)
+#undef OPWELD_X
+#define OPWELD_X(name, ...) find(library, #name, shim.name);
+  OPWELD_TORCH_SHIM_OPTIONAL(OPWELD_X)
+#undef OPWELD_X
+  for (size_t i = 0; i < std::size(kDTypes); ++i) {
+    const std::string name = std::string("aoti_torch_dtype_") + kDTypes[i].name;
+    int32_t (*get)();
+    if (!find(library, name.c_str(), get)) return kDTypes[i].name;
+    torch_dtypes[i] = get();
+  }
+  cpu = shim.aoti_torch_device_type_cpu();
+  cuda = shim.aoti_torch_device_type_cuda();
+  strided = shim.aoti_torch_layout_strided();
+  pthread_atfork(nullptr, nullptr, [] { forked = true; });
+  return nullptr;
+}
+
+inline bool find_dtype(int32_t torch_dtype, DType& dtype) {
+  const int32_t* found = std::find(std::begin(torch_dtypes), std::end(torch_dtypes), torch_dtype);
+  if (found == std::end(torch_dtypes)) return false;
+  return dtype = kDTypes[found - torch_dtypes].dtype, true;
+}
+
+// Null on success, else what is wrong with the tensor, worded to follow its name.
+inline const char* describe(Tensor tensor, bool for_writing, opweld_tensor& result) {
+  result = {};
+  int32_t layout = 0, device = 0, torch_dtype = 0;
+  int64_t rank = 0;
+  DType dtype{};
+  if (shim.aoti_torch_get_layout(tensor, &layout) || layout != strided ||
+      shim.aoti_torch_get_sizes(tensor, &result.shape) ||
+      shim.aoti_torch_get_strides(tensor, &result.strides)) {
+    return " must be a strided tensor, not a sparse or a nested one";
+  }
+  shim.aoti_torch_get_dtype(tensor, &torch_dtype);
+  if (!find_dtype(torch_dtype, dtype)) return " has a dtype that opweld does not support";
+  shim.aoti_torch_get_device_type(tensor, &device);
+  if (device != cpu && device != cuda) return " is on a device that opweld does not support";
+  if (device != cpu) shim.aoti_torch_get_device_index(tensor, &result.device.index);
+  result.device.type = device == cpu ? OPWELD_DEVICE_CPU : OPWELD_DEVICE_CUDA;
+  shim.aoti_torch_get_dim(tensor, &rank);
+  result.ndim = int32_t(rank);
+  result.dtype = detail::to_abi(dtype);
+  // Asking to write would make a copy-on-write tensor copy itself.
+  const bool failed =
+      for_writing ? shim.torch_get_mutable_data_ptr(tensor, &result.data)
+                  : shim.torch_get_const_data_ptr(tensor, const_cast<const void**>(&result.data));
+  return failed ? " has no data" : nullptr;
+}
+
+// A tensor that the caller owns, or null.
+inline Tensor allocate(opweld_tensor& tensor) {
+  const int32_t dtype = torch_dtypes[detail::dtype_index(detail::from_abi(tensor.dtype))];
+  const bool on_cpu = tensor.device.type == OPWELD_DEVICE_CPU;
+  Tensor made = nullptr;
+  if (shim.aoti_torch_empty_strided(tensor.ndim, tensor.shape, tensor.strides, dtype,
+                                    on_cpu ? cpu : cuda, on_cpu ? -1 : tensor.device.index, &made)) {
+    return nullptr;
+  }
+  shim.torch_get_mutable_data_ptr(made, &tensor.data);
+  return made;
+}
+
+inline void use_torch_threads(opweld_request& request) {
+  request.parallel_for = [](void*, int64_t count, int64_t grain, opweld_task task, void* closure) {
+    if (forked) return task(0, count, closure);
+    if (shim.torch_parallel_for(0, count, grain, task, closure)) {
+      throw std::runtime_error("torch's parallel_for failed");
+    }
+  };
+  request.threads = [](void*) {
+    uint32_t count = 1;
+    if (!forked) shim.torch_get_num_threads(&count);
+    return int32_t(count);
+  };
+}
+
+}  // namespace opweld::torch
+
+#endif  // OPWELD_HOSTS_TORCH_TENSORS_H_
