@@ -1,5 +1,6 @@
 """What the tests share."""
 
+import math
 import os
 import subprocess
 import sys
@@ -40,3 +41,15 @@ def write(folder, files):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(textwrap.dedent(text), encoding="utf-8")
     return folder
+
+
+# What zoo.echo gives for its defaults; then other attributes, and what it gives for those.
+ECHO_DEFAULTS = [-3, 0.1, 1, *'a"b é'.encode(), 100, 16, 1, 2, 0, 1, 2, 1, -1, -7, 1.5, -math.inf]
+ECHO_EXAMPLE = (
+    {
+        **{"count": 2**40, "ratio": 3, "flag": False, "text": "\0中", "pick": "other"},
+        **{"kind": "int8", "sizes": (7,), "weights": [0.1, 2], "mask": [True, False], "words": []},
+        **{"grid": [[], [4, 5]], "maybe": 0, "perhaps": None, "default": 1e-300},
+    },
+    [2**40, 3, 0, *"\0中".encode(), 2, 8, 7, 0.1, 2, 1, 0, -1, 5, 0, -8, 1e-300],
+)

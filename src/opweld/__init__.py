@@ -6,7 +6,7 @@ The names here and in `opweld.ops` are the public API. Every other module is pri
 from opweld import ops
 from opweld._errors import BuildError, DispatchError, Error, KernelError, SpecError, ValidationError
 from opweld._version import __version__
-from opweld.api.library import Library, load
+from opweld.api.library import Library, fallback, load
 
 __all__ = [
     "BuildError",
@@ -17,6 +17,7 @@ __all__ = [
     "SpecError",
     "ValidationError",
     "__version__",
+    "fallback",
     "load",
     "ops",
 ]

@@ -6,7 +6,8 @@ call, and is something that `torch.compile` can trace.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,10 +19,19 @@ from opweld.spec import names
 
 _TEMPLATE = """\
 def {name}({parameters}):
+    {into}
     if _type({probe}) is _ndarray:
         return _numpy({arguments})
     return _route({arguments})
 """
+_INTO = "if out is not None: return _into(out, {arguments})"
+_METHODS = {
+    "explain": "explain(*args, **kwargs): which kernel this call would run, and why.",
+    "kernel": 'kernel(function, *, backend="CPU", layout="CONTIGUOUS", dtypes=None, arrays="numpy")'
+    ": adds a Python kernel and returns the op. Also a decorator.",
+    "install": 'install("aten::name", arguments=None): makes this op the CPU kernel of one of '
+    "torch's own. Returns a context manager, whose remove() undoes it.",
+}
 
 
 def make_function(package: LoadedPackage, op: dict[str, Any]) -> Callable[..., Any]:
@@ -31,46 +41,68 @@ def make_function(package: LoadedPackage, op: dict[str, Any]) -> Callable[..., A
     if any(map(names.problem, (name, *arguments))):
         raise BuildError(f"cannot load {package.module.path}: its schema is damaged")
 
-    required = [i for i, tensor in enumerate(inputs) if not tensor["type"].endswith("?")]
+    seeds = [tensor["name"] for tensor in inputs if tensor["type"] == "seed"]
+    required = [i for i, t in enumerate(inputs) if t["type"][-1] != "?" and t["name"] not in seeds]
     defaults: dict[str, Any] = {tensor["name"]: None for tensor in inputs[required[-1] + 1 :]}
     defaults |= {a["name"]: _default(a["default"], a["type"]) for a in attrs if "default" in a}
+    takes_out = _takes_out(op) and "out" not in arguments
+    by_name = [*seeds, *["out"] * takes_out]
+    defaults |= dict.fromkeys(by_name)
     parameters: list[str] = []
-    for argument in arguments:
-        if argument not in defaults and "=" in "".join(parameters) and "*" not in parameters:
+    for argument in (*(a for a in arguments if a not in seeds), *by_name):
+        follows_default = argument not in defaults and "=" in "".join(parameters)
+        if (follows_default or argument in by_name) and "*" not in parameters:
             parameters.append("*")
         parameters.append(argument + f"=_defaults['{argument}']" * (argument in defaults))
 
-    route, callers = _router(package, op, required[0])
-    scope = {
-        "_type": type,
-        "_ndarray": np.ndarray,
-        "_numpy": callers["numpy"],
-        "_route": route,
-        "_defaults": defaults,
-    }
+    scope = {"_type": type, "_ndarray": np.ndarray, "_defaults": defaults}
+    scope |= _routing(package, op, required[0])
     source = _TEMPLATE.format(
         name=name,
         parameters=", ".join(parameters),
+        into=_INTO.format(arguments=", ".join(arguments)) * takes_out,
         probe=arguments[required[0]],
         arguments=", ".join(arguments),
     )
-    made: dict[str, Callable[..., Any]] = {}
+    made: dict[str, Any] = {}
     exec(compile(source, f"<opweld {package.name}.{name}>", "exec"), scope, made)
-    made[name].__doc__ = _docstring(op)
-    made[name].__module__ = package.name
-    return made[name]
+    function: Callable[..., Any] = made[name]
+    function.__doc__, function.__module__ = _docstring(op), package.name
+    for method in _METHODS:
+        setattr(
+            function, method, _method(method, package, op["op_type"], function, scope["_host_of"])
+        )
+    return function
 
 
-def _router(
-    package: LoadedPackage, op: dict[str, Any], probe: int
-) -> tuple[Callable[..., Any], dict[str, Callable[..., Any]]]:
+def _method(name: str, *context: Any) -> Callable[..., Any]:
+    def method(*args: Any, **kwargs: Any) -> Any:
+        from opweld.api.methods import Methods
+
+        return getattr(Methods(*context), name)(*args, **kwargs)
+
+    method.__name__, method.__doc__ = name, _METHODS[name]
+    return method
+
+
+def _takes_out(op: dict[str, Any]) -> bool:
+    """Whether its outputs are always the same new tensors, of sizes that are known beforehand."""
+    outputs = op.get("outputs", ())
+    texts = (f"{output['type']} {output.get('traits', '')}" for output in outputs)
+    return bool(outputs) and not any(
+        re.search(r"^list|\?|] .*\b(view|if) ", text) for text in texts
+    )
+
+
+def _routing(package: LoadedPackage, op: dict[str, Any], probe: int) -> dict[str, Any]:
     """Sends a call to the host that its first required tensor belongs to."""
     name, declared = op["op_type"], op["inputs"][probe]
     is_list = declared["type"].startswith("list")
-    callers = {"numpy": hosts.adapter("numpy").caller(package, name)}
+    count = len(op.get("outputs", ()))
+    calls, intos = {}, {}
     known: dict[type, str] = {}
 
-    def host_of(kind: type) -> str:
+    def meet(kind: type) -> str:
         if kind in known:
             return known[kind]
         host = hosts.owner_of(kind)
@@ -79,25 +111,35 @@ def _router(
                 f"{package.name}.{name}: {declared['name']}{'[0]' * is_list} must be "
                 f"{hosts.TENSOR_KINDS}, got a value of type {kind.__name__}"
             )
-        if host not in callers:
-            callers[host] = hosts.adapter(host).caller(package, name)
+        if host not in calls:
+            calls[host], intos[host] = hosts.adapter(host).callers(package, op)
         known[kind] = host
         return host
 
     # torch.compile runs a function with this mark instead of tracing it, so an op can be
     # registered by a first call that is being compiled.
-    host_of._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    meet._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+    def host_of(args: Sequence[Any]) -> str:
+        tensor = args[probe]
+        if not is_list:
+            return meet(type(tensor))
+        if not isinstance(tensor, (list, tuple)) or len(tensor) == 0:
+            return "numpy"  # which says what is wrong
+        return meet(type(tensor[0]))
 
     def route(*args: Any) -> Any:
-        return callers[host_of(type(args[probe]))](*args)
+        host = host_of(args)
+        return calls[host](*args)
 
-    def route_list(*args: Any) -> Any:
-        tensors = args[probe]
-        if not isinstance(tensors, (list, tuple)) or len(tensors) == 0:
-            return callers["numpy"](*args)  # which says what is wrong
-        return callers[host_of(type(tensors[0]))](*args)
+    def into(out: Any, *args: Any) -> Any:
+        if count > 1 and not (isinstance(out, (list, tuple)) and len(out) == count):
+            raise ValidationError(f"{package.name}.{name}: out must be a tuple of {count} tensors")
+        host = host_of(args)
+        intos[host](tuple(out) if count > 1 else (out,), args)
+        return tuple(out) if count > 1 else out
 
-    return route_list if is_list else route, callers
+    return {"_numpy": calls[meet(np.ndarray)], "_route": route, "_into": into, "_host_of": host_of}
 
 
 def _default(value: Any, declared: str) -> Any:
@@ -115,6 +157,7 @@ def _docstring(op: dict[str, Any]) -> str:
     ):
         lines += ["", f"{title}:"] if params else []
         for param in params:
-            lines.append(f"    {param['name']}: {'inout ' * ('inout' in param)}{param['type']}")
+            declared = "inout " * ("inout" in param) + f"{param['type']} {param.get('traits', '')}"
+            lines.append(f"    {param['name']}: {declared.rstrip()}")
             lines += [f"        {line}" for line in param.get("doc", "").splitlines()]
     return "\n".join(lines)

@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from contextlib import AbstractContextManager
 
+    from opweld.core.binding import Module
     from opweld.core.package import LoadedPackage
 
 _loaded: dict[tuple[int, str], Library] = {}
@@ -22,13 +24,11 @@ class Library:
         from opweld.api.function import make_function
 
         self._package = package
-        self._names = []
+        self._ops = {op["op_type"]: make_function(package, op) for op in package.schema["ops"]}
+        public = [self._ops[op["op_type"]] for op in package.schema["ops"] if "internal" not in op]
+        self._names = [function.__name__ for function in public]
+        self.__dict__.update(zip(self._names, public, strict=True))
         self.__doc__ = package.schema.get("doc") or f"The ops of package {package.name}."
-        for op in package.schema["ops"]:
-            if not op.get("internal"):
-                function = make_function(package, op)
-                setattr(self, function.__name__, function)
-                self._names.append(function.__name__)
 
     def register(self, host: str, *args: Any) -> None:
         """Makes the ops native in a host: with "torch", `torch.ops.<package>.<op>`.
@@ -38,6 +38,23 @@ class Library:
         from opweld import hosts
 
         hosts.adapter(host).register(self._package, *args)
+
+    def extend(self, path: str | os.PathLike[str]) -> Library:
+        """Adds the kernels of a built library, or of a folder of sources, to these ops.
+
+        Extending from the same path again takes the place of what came from it before.
+        """
+        path = os.fsdecode(path)
+        module = _open(path, self._package.schema)
+        if module.handle != self._package.module.handle:
+            self._package.module.extend(module.library(), os.path.abspath(path))
+        return self
+
+    def __getitem__(self, op: str) -> Callable[..., Any]:
+        """An op by the name that it is declared with, internal ones too."""
+        if op not in self._ops:
+            raise KeyError(f"{self._package.name} has no op {op!r}; it has {', '.join(self._ops)}")
+        return self._ops[op]
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         if name.startswith("_"):
@@ -59,16 +76,39 @@ def load(path: str | os.PathLike[str]) -> Library:
     A project is compiled for this CPU and cached. After an edit, loading it again gives the new ops.
     """
     from opweld import hosts
-    from opweld.build.cache import cached_library
-    from opweld.build.project import find_project, is_library
-    from opweld.core.binding import cpu_isa, open_module
     from opweld.core.package import LoadedPackage
 
     path = os.fsdecode(path)
-    built = path if is_library(path) else cached_library(find_project(path), cpu_isa())
-    module = open_module(os.path.abspath(built))
+    module = _open(path, None)
     key = (module.handle, os.path.abspath(path))
     library = _loaded.get(key) or Library(LoadedPackage(module, key[1]))
     for adapter in hosts.adapters_in_use():
         adapter.on_load(library._package)
     return _loaded.setdefault(key, library)
+
+
+def fallback(
+    handler: Callable[[Any], None], *, arrays: str = "numpy"
+) -> AbstractContextManager[None]:
+    """Within the `with` block, every call of every op in the process goes to `handler(call)`.
+
+    `call` has `op`, the dicts `inputs`, `outputs` and `attrs`, `has_kernel`, and `run()`.
+    """
+    from opweld.api import methods
+
+    return methods.fallback(handler, arrays)
+
+
+def _open(path: str, extended: dict[str, Any] | None) -> Module:
+    from opweld.build.cache import cached_library
+    from opweld.build.project import find_project, is_library
+    from opweld.core.binding import cpu_isa, open_module
+
+    if is_library(path):
+        return open_module(os.path.abspath(path))
+    project = find_project(path, extended)
+    if project.sources or extended:
+        return open_module(cached_library(project, cpu_isa()))
+    from opweld.core.interpreted import interpreted_module
+
+    return interpreted_module(project.specs, os.path.abspath(path))

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from opweld._errors import SetupError
 from opweld.spec import limits
@@ -32,9 +33,15 @@ class Project(NamedTuple):
     settings: Settings
 
 
-def find_project(path: str) -> Project:
-    """`path` is a folder, or a spec with its sources beside it."""
-    specs = read_specs(path)
+def find_project(path: str, schema: dict[str, Any] | None = None) -> Project:
+    """`path` is a folder, or a spec with its sources beside it.
+
+    A folder that has no spec of its own is built against `schema`, another library's.
+    """
+    if schema and os.path.isdir(path) and not _specs_in(path):
+        specs: tuple[tuple[str, bytes], ...] = (("schema.json", json.dumps(schema).encode()),)
+    else:
+        specs = read_specs(path)
     root = os.path.abspath(path if os.path.isdir(path) else os.path.dirname(path))
     sources = [name for name in _listing(root) if name.endswith(_SOURCE_SUFFIXES)]
     if not os.path.isdir(path):

@@ -156,11 +156,20 @@ def build(
         str | None,
         typer.Option("-o", "--output", metavar="FILE", help="Default: lib<package>.so, here."),
     ] = None,
+    extends: Annotated[
+        str | None,
+        typer.Option(metavar="PATH", help="The spec or library whose ops these kernels are for."),
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Build a library that runs on every CPU of this kind."""
     with _reporting(as_json) as report:
-        built = cached_library(find_project(path), None)
+        schema = None
+        if extends and is_library(extends):
+            schema = manifest_in_file(extends)["schema"]
+        elif extends:
+            schema = package_to_json(read_package(read_specs(extends)))
+        built = cached_library(find_project(path, schema), None)
         stamp = manifest_in_file(built)["stamp"]
         if binding.runs_here(stamp["target"]):
             binding.open_module(built)  # finds what only the whole library shows, such as a clash

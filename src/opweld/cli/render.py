@@ -51,7 +51,7 @@ def _op(package: str, op: dict[str, Any]) -> Iterator[str]:
     for key in ("inputs", "outputs"):
         for tensor in op.get(key, ()):
             role = "inout" if tensor.get("inout") else key[:-1]
-            yield f"  {role:8} {tensor['name']} : {tensor['type']}"
+            yield f"  {role:8} {tensor['name']} : {tensor['type']} {tensor.get('traits', '')}".rstrip()
     for attr in op.get("attrs", ()):
         default = f" = {attr['default']!r}" if "default" in attr else ""
         yield f"  attr     {attr['name']} : {attr['type']}{default} @{attr['number']}"
@@ -60,3 +60,4 @@ def _op(package: str, op: dict[str, Any]) -> Iterator[str]:
     for key in ("grads", "tangents"):
         yield from (f"  {key[:-1]:8} {rule}" for rule in op.get(key, ()))
     yield from (f"  {key:8} {op[key]}" for key in ("batch", "autocast") if key in op)
+    yield from (f"  {key}" for key in ("effect", "nondeterministic") if key in op)

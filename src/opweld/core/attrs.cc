@@ -32,16 +32,7 @@ void write_place(Text& out, const opweld_attr_param& param, const Place* place) 
     }
   }
   out << ", got ";
-  switch (value.kind) {
-    case OPWELD_VALUE_NONE: out << "None"; break;
-    case OPWELD_VALUE_INT: out << value.integer; break;
-    case OPWELD_VALUE_FLOAT: out << value.real; break;
-    case OPWELD_VALUE_BOOL: out << bool(value.integer); break;
-    case OPWELD_VALUE_STRING: out << detail::Quoted{String(value)}; break;
-    case OPWELD_VALUE_DTYPE: out << DType(value.integer); break;
-    case OPWELD_VALUE_LIST: out << "a list"; break;
-    default: out << "a value of kind " << value.kind;
-  }
+  value.kind == OPWELD_VALUE_LIST ? void(out << "a list") : write_value(out, value, nullptr);
   fail(OPWELD_INVALID, out);
 }
 

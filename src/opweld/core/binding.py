@@ -10,58 +10,17 @@ from typing import Any, NamedTuple
 
 from opweld._errors import BuildError, DispatchError, KernelError, SetupError, ValidationError
 from opweld._version import MANIFEST_FORMAT
+from opweld.core import abi
 
 FOLDER = os.path.dirname(os.path.abspath(__file__))
 RUNTIME = os.path.join(FOLDER, "libopweld.so")
 _STAMP = {"id", "opweld", "compiler", "target", "isas"}
-# By opweld_status.
 ERRORS: dict[int, type[Exception]] = {
-    1: ValidationError,
-    2: DispatchError,
-    3: KernelError,
-    4: MemoryError,
+    abi.INVALID: ValidationError,
+    abi.NO_KERNEL: DispatchError,
+    abi.FAILED: KernelError,
+    abi.NO_MEMORY: MemoryError,
 }
-
-
-_BACKENDS = {1: "CPU", 2: "CUDA"}
-_LAYOUTS = ("CONTIGUOUS", "STRIDED")
-
-
-class _Op(c.Structure):
-    _fields_ = (
-        ("struct_size", c.c_size_t),
-        ("name", c.c_char_p),
-        ("flags", c.c_uint32),
-        *((name, c.c_int32) for name in ("input_count", "output_count", "attr_count", "key_count")),
-    )
-
-
-class _Kernel(c.Structure):
-    _fields_ = (
-        ("struct_size", c.c_size_t),
-        ("op", c.c_char_p),
-        ("backend", c.c_int32),
-        ("layout", c.c_int32),
-        ("key", c.POINTER(c.c_uint32)),
-        ("run", c.c_void_p),
-        ("user_data", c.c_void_p),
-        ("file", c.c_char_p),
-        ("line", c.c_int32),
-    )
-
-
-class _Library(c.Structure):
-    _fields_ = (
-        ("struct_size", c.c_size_t),
-        ("error", c.c_char_p),
-        ("package", c.c_char_p),
-        ("manifest", c.c_char_p),
-        ("isa", c.c_char_p),
-        ("op_count", c.c_int32),
-        ("kernel_count", c.c_int32),
-        ("ops", c.POINTER(c.POINTER(_Op))),
-        ("kernels", c.POINTER(c.POINTER(_Kernel))),
-    )
 
 
 def load_native(path: str) -> c.CDLL:
@@ -77,14 +36,7 @@ def load_native(path: str) -> c.CDLL:
 @functools.cache
 def runtime() -> c.CDLL:
     library = load_native(RUNTIME)
-    for name, result, *parameters in (
-        ("opweld_open", c.c_void_p, c.c_char_p),
-        ("opweld_find", c.c_void_p, c.c_void_p, c.c_char_p),
-        ("opweld_module_library", c.POINTER(_Library), c.c_void_p),
-        ("opweld_last_error", c.c_char_p),
-        ("opweld_isa", c.c_char_p),
-        ("opweld_dtype_name", c.c_char_p, c.c_uint32),
-    ):
+    for name, (result, *parameters) in abi.FUNCTIONS.items():
         function = getattr(library, name)
         function.restype, function.argtypes = result, parameters
     return library
@@ -112,14 +64,23 @@ class Module(NamedTuple):
     def function(self, op: str) -> int:
         return int(runtime().opweld_find(self.handle, op.encode()))
 
+    def library(self) -> Any:
+        return runtime().opweld_module_library(self.handle).contents
+
+    def extend(self, library: Any, origin: str) -> None:
+        """Adds a library's kernels, in place of those that came from `origin` before."""
+        if runtime().opweld_extend(self.handle, library, os.fsencode(origin)):
+            raise DispatchError(last_error())
+
     def kernels(self) -> list[dict[str, Any]]:
-        library = runtime().opweld_module_library(self.handle).contents
+        library = self.library()
+        backends = {number: name for name, number in abi.BACKENDS.items()}
         key_counts = {op[0].name: op[0].key_count for op in library.ops[: library.op_count]}
         return [
             {
                 "op": k.op.decode(),
-                "backend": _BACKENDS[k.backend],
-                "layout": _LAYOUTS[k.layout],
+                "backend": backends[k.backend],
+                "layout": abi.KERNEL_LAYOUTS[k.layout],
                 "dtypes": [
                     runtime().opweld_dtype_name(d).decode() for d in k.key[: key_counts[k.op]]
                 ],

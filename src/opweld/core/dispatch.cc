@@ -1,4 +1,6 @@
-// Picks a kernel by backend, layout and dtypes.
+// An op's kernels: adding to them, and picking one by backend, layout and dtypes.
+#include <mutex>
+
 #include "internal.h"
 
 namespace opweld::core {
@@ -11,48 +13,68 @@ bool matches(const opweld_dtype* offered, const opweld_dtype* wanted, int32_t co
   return true;
 }
 
-[[noreturn]] OPWELD_DETAIL_COLD void miss(const opweld_function& function, int32_t backend,
-                                          int32_t layout, const opweld_dtype* key) {
-  const int32_t count = function.op->key_count;
-  Text message = text("no kernel for ", describe_key(backend, layout, key, count));
-  const char* separator = "; there are kernels for ";
-  for (const opweld_kernel* kernel : function.kernels) {
-    message << separator << describe_key(kernel->backend, kernel->layout, kernel->key, count);
-    separator = ", ";
+void add_kernel(const opweld_function& function, Kernels& kernels, Kernel added) {
+  const opweld_kernel& abi = *added.abi;
+  for (const Kernel& other : kernels) {
+    if (other.abi->backend == abi.backend && other.abi->layout == abi.layout &&
+        matches(other.abi->key, abi.key, function.op->key_count)) {
+      fail(OPWELD_NO_KERNEL, function.name, " would have two kernels for the same calls: ",
+           describe_kernel(function, other), " and ", describe_kernel(function, added));
+    }
   }
-  if (function.kernels.empty()) message << "; the op has none: register one with OPWELD_KERNEL";
-  fail(OPWELD_NO_KERNEL, message);
+  kernels.push_back(std::move(added));
+}
+
+void check_fits(const opweld_module& module, const opweld_library& library, const std::string& origin) {
+  if (strcmp(library.package, module.library->package) != 0) {
+    fail(OPWELD_NO_KERNEL, origin, " is for package ", library.package, ", not ", module.library->package);
+  }
+  for (int k = 0; k < library.kernel_count; ++k) {
+    const char* name = library.kernels[k]->op;
+    const opweld_function* function = opweld_find(&module, name);
+    if (!function) fail(OPWELD_NO_KERNEL, origin, " has a kernel that fits no op: ", opweld_last_error());
+    for (int i = 0; i < library.op_count; ++i) {
+      const opweld_op& op = *library.ops[i];
+      if (strcmp(op.name, name) == 0 && strcmp(op.signature, function->op->signature) != 0) {
+        fail(OPWELD_NO_KERNEL, origin, " was built for another declaration of ", function->name,
+             " than the one in ", module.origin, "; build it again");
+      }
+    }
+  }
 }
 
 }  // namespace
 
-Text describe_key(int32_t backend, int32_t layout, const opweld_dtype* key, int32_t key_count) {
-  Text out;
-  switch (backend) {
-    case OPWELD_DEVICE_CPU: out << "(CPU"; break;
-    case OPWELD_DEVICE_CUDA: out << "(CUDA"; break;
-    default: out << "(device type " << backend;
+void set_kernels(const opweld_module& module, const opweld_library* library, const std::string& origin) {
+  static std::mutex mutex;
+  const std::lock_guard lock(mutex);
+  if (library) check_fits(module, *library, origin);
+  std::vector<Kernels> lists;
+  for (const opweld_function& function : module.functions) {
+    Kernels& kernels = lists.emplace_back();
+    for (const Kernel& kernel : *function.kernels.load()) {
+      if (kernel.origin != origin) kernels.push_back(kernel);
+    }
+    for (int k = 0; library && k < library->kernel_count; ++k) {
+      const opweld_kernel* kernel = library->kernels[k];
+      if (strcmp(kernel->op, function.op->name) == 0) add_kernel(function, kernels, {kernel, origin, library->isa});
+    }
   }
-  out << (layout == OPWELD_LAYOUT_STRIDED ? ", STRIDED" : ", CONTIGUOUS");
-  for (int32_t i = 0; i < key_count; ++i) {
-    key[i].bits ? out << ", " << detail::from_abi(key[i]) : out << ", any";
-  }
-  out << ')';
-  return out;
+  // The old lists are never freed, so that a call needs no lock to read one.
+  auto list = lists.begin();
+  for (const opweld_function& function : module.functions) function.kernels = new Kernels(std::move(*list++));
 }
 
 // The layout that fits is preferred. The other serves too: a strided kernel takes dense tensors,
 // and a contiguous one gets copies.
-const opweld_kernel* choose_kernel(const opweld_function& function, int32_t backend,
-                                   const opweld_dtype* key, bool dense) {
-  const int32_t layout = dense ? OPWELD_LAYOUT_CONTIGUOUS : OPWELD_LAYOUT_STRIDED;
-  const opweld_kernel* other = nullptr;
-  for (const opweld_kernel* kernel : function.kernels) {
-    if (kernel->backend != backend || !matches(kernel->key, key, function.op->key_count)) continue;
-    if (kernel->layout == layout) return kernel;
-    if (!other) other = kernel;
+const Kernel* choose_kernel(const opweld_function& function, int32_t backend, int32_t layout,
+                            const opweld_dtype* key) {
+  const Kernel* other = nullptr;
+  for (const Kernel& kernel : *function.kernels.load(std::memory_order_acquire)) {
+    if (kernel.abi->backend != backend || !matches(kernel.abi->key, key, function.op->key_count)) continue;
+    if (kernel.abi->layout == layout) return &kernel;
+    if (!other) other = &kernel;
   }
-  if (!other) miss(function, backend, layout, key);
   return other;
 }
 

@@ -2,21 +2,35 @@
 #ifndef OPWELD_CORE_INTERNAL_H_
 #define OPWELD_CORE_INTERNAL_H_
 
+#include <atomic>
+#include <deque>
 #include <string>
 #include <vector>
 
 #include "opweld/detail/text.h"
 #include "opweld/runtime.h"
 
+namespace opweld::core {
+
+struct Kernel {
+  const opweld_kernel* abi;
+  std::string origin;  // the library, or whatever else added it
+  const char* isa;
+};
+using Kernels = std::vector<Kernel>;
+
+}  // namespace opweld::core
+
 struct opweld_function {
-  const opweld_op* op;
+  const opweld_op* op = nullptr;
   std::string name;  // package.Op
-  std::vector<const opweld_kernel*> kernels;
+  mutable std::atomic<const opweld::core::Kernels*> kernels{nullptr};
 };
 
 struct opweld_module {
   const opweld_library* library;
-  std::vector<opweld_function> functions;
+  std::string origin;
+  std::deque<opweld_function> functions;
 };
 
 namespace opweld::core {
@@ -43,10 +57,19 @@ void set_last_error(const Text& message);
 // attrs.cc: the request's attributes in the spec's order, typed, with defaults filled in.
 const opweld_value* resolve_attrs(const opweld_op& op, const opweld_request& request, Arena& arena);
 
-// dispatch.cc
-Text describe_key(int32_t backend, int32_t layout, const opweld_dtype* key, int32_t key_count);
-const opweld_kernel* choose_kernel(const opweld_function& function, int32_t backend,
-                                   const opweld_dtype* key, bool dense);
+// dispatch.cc. set_kernels replaces those that came from `origin`: all of them, or none if it fails.
+void set_kernels(const opweld_module& module, const opweld_library* library, const std::string& origin);
+const Kernel* choose_kernel(const opweld_function& function, int32_t backend, int32_t layout, const opweld_dtype* key);
+
+// describe.cc
+void write_value(Text& out, const opweld_value& value, const char* const* members);
+Text describe_call(const opweld_function& function, const opweld_context& context);
+Text describe_kernel(const opweld_function& function, const Kernel& kernel);
+Text describe_miss(const opweld_function& function, int32_t backend, int32_t layout, const opweld_dtype* key);
+
+// fallback.cc. `kernel` may be null.
+bool has_user_fallback();
+opweld_status run_with_fallbacks(const opweld_function& function, const Kernel* kernel, int32_t layout, opweld_context* context);
 
 // threads.cc: the threads of hosts that have none.
 int32_t default_threads(void* host);

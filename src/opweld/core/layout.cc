@@ -8,36 +8,6 @@
 namespace opweld::core {
 namespace {
 
-// The bytes from a tensor's lowest address to its highest, over the dims whose stride in bytes is
-// below `period`.
-struct Extent {
-  intptr_t begin, end;
-
-  explicit Extent(const opweld_tensor& t, int64_t period = INT64_MAX)
-      : begin(intptr_t(t.data)), end(begin + item_size(t)) {
-    for (int d = 0; d < t.ndim; ++d) {
-      const int64_t stride = t.strides[d] * int64_t(item_size(t));
-      if (std::abs(stride) < period) (stride < 0 ? begin : end) += stride * (t.shape[d] - 1);
-    }
-  }
-};
-
-bool repeats_every(const opweld_tensor& t, int64_t period) {
-  for (int d = 0; d < t.ndim; ++d) {
-    const int64_t stride = std::abs(t.strides[d]) * int64_t(item_size(t));
-    if (t.shape[d] > 1 && stride >= period && stride % period != 0) return false;
-  }
-  return true;
-}
-
-// Slices such as x[:, :4] and x[:, 4:] take turns: each keeps to its own part of every period.
-bool interleaved(const opweld_tensor& a, const opweld_tensor& b, int64_t period) {
-  if (period == 0 || !repeats_every(a, period) || !repeats_every(b, period)) return false;
-  const Extent p(a, period), q(b, period);
-  const int64_t offset = ((q.begin - p.begin) % period + period) % period;
-  return offset >= p.end - p.begin && offset + (q.end - q.begin) <= period;
-}
-
 template <size_t Size>
 void copy_run(char* to, const char* from, int64_t count, int64_t step) {
   for (int64_t i = 0; i < count; ++i) std::memcpy(to + i * Size, from + i * step, Size);
@@ -45,31 +15,47 @@ void copy_run(char* to, const char* from, int64_t count, int64_t step) {
 
 }  // namespace
 
-bool may_overlap_itself(const opweld_tensor& t) {
-  if (numel(t) == 0) return false;
-  std::pair<int64_t, int64_t> dims[OPWELD_MAX_RANK];
-  for (int d = 0; d < t.ndim; ++d) dims[d] = {std::abs(t.strides[d]), t.shape[d]};
-  std::sort(dims, dims + t.ndim);
-  int64_t reach = 0;
-  for (int d = 0; d < t.ndim; ++d) {
-    const auto [stride, size] = dims[d];
-    if (size > 1 && stride <= reach) return true;
-    reach += stride * (size - 1);
-  }
-  return false;
+Reordered::Reordered(const opweld_tensor& t, int32_t layout) : opweld_tensor(t) {
+  if (layout != OPWELD_LAYOUT_CHANNELS_LAST || ndim < 3) return;
+  shape = numbers_, strides = numbers_ + ndim;
+  shape[0] = t.shape[0], strides[0] = t.strides[0];
+  std::rotate_copy(t.shape + 1, t.shape + 2, t.shape + ndim, shape + 1);
+  std::rotate_copy(t.strides + 1, t.strides + 2, t.strides + ndim, strides + 1);
 }
 
-bool may_overlap(const opweld_tensor& a, const opweld_tensor& b) {
-  if (numel(a) == 0 || numel(b) == 0) return false;
-  const Extent p(a), q(b);
-  if (p.end <= q.begin || q.end <= p.begin) return false;
-  for (int d = 0; d < a.ndim; ++d) {
-    if (interleaved(a, b, std::abs(a.strides[d]) * int64_t(item_size(a)))) return false;
-  }
-  return true;
+bool has_layout(const opweld_tensor& t, int32_t layout) {
+  if (layout == OPWELD_LAYOUT_STRIDED) return true;
+  if (layout != OPWELD_LAYOUT_ROWS) return is_dense(Reordered(t, layout));
+  return numel(t) <= 1 || t.shape[t.ndim - 1] == 1 || t.strides[t.ndim - 1] == 1;
 }
 
-void gather(const opweld_tensor& from, void* dense, int64_t begin, int64_t end) {
+bool is_aligned(const opweld_tensor& t, int32_t layout, int32_t declared) {
+  const size_t natural = item_size(t) >> (t.dtype.code == OPWELD_CODE_COMPLEX);
+  uintptr_t bits = uintptr_t(t.data);
+  for (int d = 0; layout == OPWELD_LAYOUT_ROWS && d + 1 < t.ndim; ++d) {
+    if (t.shape[d] > 1) bits |= t.strides[d] * item_size(t);
+  }
+  return (bits & (std::max<size_t>(natural, declared) - 1)) == 0 || numel(t) == 0;
+}
+
+void set_strides(opweld_tensor& t, int32_t layout) {
+  Reordered in_memory(t, layout);
+  set_dense_strides(in_memory);
+  if (in_memory.strides == t.strides) return;
+  int64_t* const end = in_memory.strides + t.ndim;
+  t.strides[0] = in_memory.strides[0];
+  std::rotate_copy(in_memory.strides + 1, end - 1, end, t.strides + 1);
+}
+
+void settle_strides(opweld_tensor& t, int32_t layout) {
+  if (layout == OPWELD_LAYOUT_ROWS) {
+    if (t.ndim > 0) t.strides[t.ndim - 1] = 1;
+  } else if (layout != OPWELD_LAYOUT_STRIDED) {
+    set_strides(t, layout);
+  }
+}
+
+void gather(const opweld_tensor& from, int64_t begin, int64_t end, void* dense) {
   const int64_t size = item_size(from);
   // Dims that follow on in memory are merged, so that runs are as long as they can be.
   int64_t shape[OPWELD_MAX_RANK + 1] = {1}, steps[OPWELD_MAX_RANK + 1] = {size};
@@ -95,7 +81,7 @@ void gather(const opweld_tensor& from, void* dense, int64_t begin, int64_t end) 
                                    : copy_run<16>;
   for (int64_t at = begin; at < end;) {
     const int64_t count = std::min(shape[last] - index[last], end - at);
-    char* to = static_cast<char*>(dense) + at * size;
+    char* to = static_cast<char*>(dense) + (at - begin) * size;
     steps[last] == size ? void(std::memcpy(to, source, count * size))
                         : strided(to, source, count, steps[last]);
     at += count;

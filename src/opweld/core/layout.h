@@ -32,20 +32,36 @@ inline bool is_dense(const opweld_tensor& t) {
   return dense || stride == 0;
 }
 
-// Whether C++ may read the data as its element type.
-inline bool is_aligned(const opweld_tensor& t) {
-  const size_t alignment = item_size(t) >> (t.dtype.code == OPWELD_CODE_COMPLEX);
-  return (uintptr_t(t.data) & (alignment - 1)) == 0 || numel(t) == 0;
+inline bool has_sane_sizes(const opweld_tensor& t) {
+  int64_t bytes = item_size(t);
+  for (int d = 0; d < t.ndim; ++d) {
+    if (t.shape[d] < 0 || (t.shape[d] && __builtin_mul_overflow(bytes, t.shape[d], &bytes))) return false;
+  }
+  return true;
 }
 
-// False only if no two elements of `t` share an address.
-bool may_overlap_itself(const opweld_tensor& t);
+// A tensor with its dims in the order that a layout keeps them in memory.
+struct Reordered : opweld_tensor {
+  Reordered(const opweld_tensor& t, int32_t layout);
+  Reordered(const Reordered&) = delete;
 
-// False only if `a` and `b` share no byte.
-bool may_overlap(const opweld_tensor& a, const opweld_tensor& b);
+ private:
+  int64_t numbers_[2 * OPWELD_MAX_RANK];
+};
 
-// Copies the elements at row-major positions [begin, end) to the same positions of `dense`.
-void gather(const opweld_tensor& from, void* dense, int64_t begin, int64_t end);
+bool has_layout(const opweld_tensor& t, int32_t layout);
+
+// Whether C++ may read the data as its element type, and it has the `declared` alignment too.
+bool is_aligned(const opweld_tensor& t, int32_t layout, int32_t declared);
+
+// Gives `t` the strides of a new tensor with that layout.
+void set_strides(opweld_tensor& t, int32_t layout);
+
+// The stride of a dim of size 1 can be anything. This makes it what the layout promises.
+void settle_strides(opweld_tensor& t, int32_t layout);
+
+// Copies the elements at row-major positions [begin, end) to `to`, side by side.
+void gather(const opweld_tensor& from, int64_t begin, int64_t end, void* to);
 
 }  // namespace opweld::core
 

@@ -3,6 +3,7 @@
 #include <elf.h>
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <climits>
 #include <cstdio>
@@ -20,7 +21,7 @@ constexpr int kMachine = EM_X86_64;
 #else
 constexpr int kMachine = EM_AARCH64;
 #endif
-constexpr uint32_t kKnownParamFlags = OPWELD_PARAM_OPTIONAL | OPWELD_PARAM_LIST | OPWELD_PARAM_MUTABLE;
+constexpr uint32_t kKnownParamFlags = OPWELD_PARAM_OPTIONAL | OPWELD_PARAM_LIST | OPWELD_PARAM_MUTABLE | OPWELD_PARAM_STRICT | OPWELD_PARAM_ZEROS;
 
 struct Opened {
   std::string path;
@@ -52,48 +53,55 @@ void check_header(const char* path, const struct stat& file) {
   }
 }
 
-void check_flags(const opweld_op& op) {
-  uint32_t flags = 0;
-  for (int i = 0; i < op.input_count; ++i) flags |= op.inputs[i]->flags;
-  for (int i = 0; i < op.output_count; ++i) flags |= op.outputs[i]->flags;
-  for (int i = 0; i < op.attr_count; ++i) flags |= op.attrs[i]->flags;
-  if (op.flags || (flags & ~kKnownParamFlags)) {
-    fail(OPWELD_FAILED, "op ", op.name, " needs a newer opweld");
+void check_understood(const opweld_op& op) {
+  bool known = !(op.flags & ~OPWELD_OP_VIEW);
+  const auto check = [&](const opweld_tensor_param* param) {
+    known &= !(param->flags & ~kKnownParamFlags) && param->layout <= OPWELD_LAYOUT_CHANNELS_LAST;
+  };
+  std::for_each(op.inputs, op.inputs + op.input_count, check);
+  std::for_each(op.outputs, op.outputs + op.output_count, check);
+  for (int i = 0; i < op.attr_count; ++i) {
+    known &= !(op.attrs[i]->flags & ~kKnownParamFlags) && op.attrs[i]->kind < OPWELD_VALUE_LIST;
   }
+  if (!known) fail(OPWELD_FAILED, "op ", op.name, " needs a newer opweld");
 }
 
-void add_kernel(opweld_function& function, const opweld_kernel* kernel) {
-  const int32_t count = function.op->key_count;
-  for (const opweld_kernel* other : function.kernels) {
-    if (other->backend == kernel->backend && other->layout == kernel->layout &&
-        memcmp(other->key, kernel->key, count * sizeof(opweld_dtype)) == 0) {
-      fail(OPWELD_FAILED, function.name, " has two kernels for ",
-           describe_key(kernel->backend, kernel->layout, kernel->key, count), ", at ", other->file,
-           ':', other->line, " and ", kernel->file, ':', kernel->line);
-    }
+const opweld_module* make_module(const opweld_library* library, const char* origin) {
+  if (library->error) fail(OPWELD_FAILED, library->error);
+  static const Kernels none;
+  auto module = std::make_unique<opweld_module>();
+  module->library = library;
+  module->origin = origin;
+  for (int i = 0; i < library->op_count; ++i) {
+    check_understood(*library->ops[i]);
+    opweld_function& function = module->functions.emplace_back();
+    function.op = library->ops[i];
+    function.name = std::string(library->package) + '.' + function.op->name;
+    function.kernels = &none;
   }
-  function.kernels.push_back(kernel);
+  set_kernels(*module, library, origin);
+  return module.release();
 }
 
-const opweld_module* read_module(void* handle) {
+const opweld_module* read_module(void* handle, const char* path) {
   const auto entry = reinterpret_cast<decltype(&opweld_entry_v1)>(dlsym(handle, "opweld_entry_v1"));
   if (!entry) {
     fail(OPWELD_FAILED, "it has no opweld_entry_v1, so opweld did not build it, or a newer one did");
   }
-  const opweld_library* library = entry();
-  if (library->error) fail(OPWELD_FAILED, library->error);
-  auto module = std::make_unique<opweld_module>();
-  module->library = library;
-  for (int i = 0; i < library->op_count; ++i) {
-    const opweld_op* op = library->ops[i];
-    check_flags(*op);
-    opweld_function function{op, std::string(library->package) + '.' + op->name, {}};
-    for (int k = 0; k < library->kernel_count; ++k) {
-      if (strcmp(library->kernels[k]->op, op->name) == 0) add_kernel(function, library->kernels[k]);
-    }
-    module->functions.push_back(std::move(function));
+  return make_module(entry(), path);
+}
+
+// False, with the reason recorded, if `body` fails.
+template <class Body>
+bool attempt(const char* verb, const char* what, Body body) {
+  try {
+    return body(), true;
+  } catch (const Failure& failure) {
+    set_last_error(text("cannot ", verb, ' ', what, ": ", failure.message));
+  } catch (const std::exception& error) {
+    set_last_error(text("cannot ", verb, ' ', what, ": ", error.what()));
   }
-  return module.release();
+  return false;
 }
 
 const opweld_module* open(const char* given) {
@@ -125,7 +133,7 @@ const opweld_module* open(const char* given) {
   if (!handle) fail(OPWELD_FAILED, dlerror());
   opened.push_back({path, file, nullptr, "it could not be read"});
   try {
-    return opened.back().module = read_module(handle);
+    return opened.back().module = read_module(handle, path);
   } catch (const Failure& failure) {
     opened.back().refusal = failure.message;
     throw;
@@ -141,14 +149,20 @@ void set_last_error(const Text& message) { last_error.assign(message.data(), mes
 using namespace opweld::core;
 
 const opweld_module* opweld_open(const char* path) {
-  try {
-    return open(path);
-  } catch (const Failure& failure) {
-    set_last_error(text("cannot load ", path, ": ", failure.message));
-  } catch (const std::exception& error) {
-    set_last_error(text("cannot load ", path, ": ", error.what()));
-  }
-  return nullptr;
+  const opweld_module* module = nullptr;
+  attempt("load", path, [&] { module = open(path); });
+  return module;
+}
+
+const opweld_module* opweld_adopt(const opweld_library* library, const char* origin) {
+  const opweld_module* module = nullptr;
+  attempt("load", origin, [&] { module = make_module(library, origin); });
+  return module;
+}
+
+opweld_status opweld_extend(const opweld_module* module, const opweld_library* kernels, const char* origin) {
+  const bool done = attempt("extend", module->library->package, [&] { set_kernels(*module, kernels, origin); });
+  return done ? OPWELD_OK : OPWELD_NO_KERNEL;
 }
 
 const opweld_function* opweld_find(const opweld_module* module, const char* op) {

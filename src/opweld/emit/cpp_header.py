@@ -64,8 +64,9 @@ def emit_header(package: m.Package) -> str:
         ]
 
     lines += ["// The rest is for OPWELD_KERNEL.", ""]
-    lines += [f'#define OPWELD_DETAIL_OPS "{", ".join(op.name for op in package.ops)}"']
-    for op in package.ops:
+    computed = [op for op in package.ops if not op.is_view]
+    lines += [f'#define OPWELD_DETAIL_OPS "{", ".join(op.name for op in computed)}"']
+    for op in computed:
         lines += ["", *_traits(op, inner), "", *_messages(op, namespace)]
     return "\n".join(lines) + "\n"
 
@@ -121,8 +122,11 @@ def _type_parameters(op: m.Op) -> dict[str, str]:
 
 def _tensor_type(op: m.Op, tensor: m.Tensor, element: str, layout: str | None) -> str:
     """With no layout, the type follows the template parameter Layout."""
+    if tensor.layout:
+        layout = "CONTIGUOUS" if tensor.layout_name == "contiguous" else "STRIDED"
     if tensor in op.outputs:
-        text = f"opweld::{'Unsized' if tensor.kernel_sized else 'Out'}<{element}>"
+        view = "StridedOut" if tensor.layout_name == "channels_last" else "Out"
+        text = f"opweld::{'Unsized' if tensor.kernel_sized else view}<{element}>"
     elif layout is None:
         text = f"opweld::detail::{'Mutable' * tensor.mutable}Input<Layout, {element}>"
     else:

@@ -8,6 +8,7 @@ from typing import Any
 from opweld.emit import cpp_text
 from opweld.emit.cpp_validator import emit_validator
 from opweld.spec import model as m
+from opweld.spec.to_json import signature_of
 from opweld.spec.types import Type
 
 _PREAMBLE = """\
@@ -57,7 +58,8 @@ def _description(op: m.Op) -> list[str]:
     for role, tensors in (("input", op.inputs), ("output", op.outputs)):
         lines += [
             f"const opweld_tensor_param {role}_{t.name} = "
-            f'{{sizeof(opweld_tensor_param), "{t.name}", {_tensor_flags(t)}}};'
+            f'{{sizeof(opweld_tensor_param), "{t.name}", {_tensor_flags(t)}, '
+            f"OPWELD_LAYOUT_{(t.layout_name or 'of_kernel').upper()}, {t.aligned or 0}}};"
             for t in tensors
         ]
     for attr in op.attrs:
@@ -76,10 +78,11 @@ def _description(op: m.Op) -> list[str]:
         *lines,
         "",
         "const opweld_op kOp = {",
-        f'    sizeof(opweld_op), "{op.name}", /*flags=*/0,',
+        f'    sizeof(opweld_op), "{op.name}", /*flags=*/{"OPWELD_OP_VIEW" if op.is_view else 0},',
         f"    /*inputs=*/{len(op.inputs)}, /*outputs=*/{len(op.outputs)}, "
         f"/*attrs=*/{len(op.attrs)}, /*key=*/{len(op.dispatch_key)},",
-        f"    {', '.join(tables)}, rt::prepare<validate>, const_cast<opweld_op*>(&kOp)}};",
+        f"    {', '.join(tables)}, rt::prepare<validate>, const_cast<opweld_op*>(&kOp),",
+        f'    /*signature=*/"{signature_of(op)}"}};',
     ]
 
 
@@ -88,7 +91,13 @@ def _flags(**flags: bool) -> str:
 
 
 def _tensor_flags(tensor: m.Tensor) -> str:
-    return _flags(OPTIONAL=tensor.optional, LIST=tensor.variadic, MUTABLE=tensor.mutable)
+    return _flags(
+        OPTIONAL=tensor.optional,
+        LIST=tensor.variadic,
+        MUTABLE=tensor.mutable,
+        STRICT=tensor.strict,
+        ZEROS=tensor.zeros,
+    )
 
 
 def _attr(attr: m.Attr) -> list[str]:
@@ -102,12 +111,11 @@ def _attr(attr: m.Attr) -> list[str]:
         default = f"&default_{attr.name}"
         value = _value(attr.default, attr.type, attr.name, lines)
         lines.append(f"const opweld_value default_{attr.name} = {value};")
-    depth = str(attr.type).count("list<")
     return [
         *lines,
         f"const opweld_attr_param attr_{attr.name} = {{",
         f'    sizeof(opweld_attr_param), "{attr.name}", {_flags(OPTIONAL=attr.type.optional)}, '
-        f"OPWELD_VALUE_{innermost.kind.upper()}, {depth}, {members}, {default}}};",
+        f"OPWELD_VALUE_{innermost.kind.upper()}, {attr.type.depth}, {members}, {default}}};",
     ]
 
 

@@ -41,6 +41,7 @@ class _Validator:
             "Ranks and named sizes.": self._named_sizes(),
             "Rules.": [line for a in self.op.assertions for line in self._assertion(a)],
             "Computed sizes.": self._computed_sizes(),
+            "Ranges of elements, which the core checks.": self._intervals(),
             "Outputs.": [line for i in range(len(self.op.outputs)) for line in self._output(i)],
         }
         body = []
@@ -51,9 +52,7 @@ class _Validator:
     def _arguments(self) -> list[str]:
         op = self.op
         formulas = [assertion.test for assertion in op.assertions]
-        formulas += [
-            d.formula for t in (*op.inputs, *op.outputs) for d in t.shape or () if d.formula
-        ]
+        formulas += [f for tensor in (*op.inputs, *op.outputs) for f in tensor.formulas()]
         used = {name for formula in formulas for name in e.mentioned_names(formula.tree)}
         lines = []
         for i, tensor in enumerate(op.inputs):
@@ -120,27 +119,50 @@ class _Validator:
             lines += _for_each(tensor, steps)
         return lines
 
+    def _intervals(self) -> list[str]:
+        lines = []
+        for i, tensor in enumerate(self.op.inputs):
+            if interval := tensor.values:
+                guard = f"if ({identifier(tensor.name)}) " * tensor.optional
+                closed = cpp_text.number(interval.closed)
+                lines += [
+                    f"{guard}call.limit_values({i}, {string(interval.text)}, /*closed=*/{closed}, {{",
+                    *(
+                        f"    {self._checked('value', '', end)},"
+                        for end in (interval.low, interval.high)
+                    ),
+                    "});",
+                ]
+        return lines
+
     def _output(self, index: int) -> list[str]:
         output = self.op.outputs[index]
         name = output.dtype_name
         dtype = f"{self.bound[name]}.value" if name in self.bound else cpp_text.dtype(name)
         parts = [self._output_dim(index, dim) for dim in output.shape or ()]
         head = f"call.output({index}, {dtype},"
-        lines = cpp_text.comment(f"{output.name} : {output.type_text}")
+        lines = [f"{head} rt::concat<Int>({{", *(f"    {part}," for part in parts), "}));"]
         if len(parts) == 1:
-            return [*lines, f"{head} {parts[0]});"]
-        return [*lines, f"{head} rt::concat<Int>({{", *(f"    {part}," for part in parts), "}));"]
+            lines = [f"{head} {parts[0]});"]
+        if loop := output.loop:
+            items = self._checked("value", "", loop.items)
+            lines = _block(f"for (const auto& {identifier(loop.variable)} : {items})", lines)
+        if output.condition:
+            lines = _block(f"if ({self._checked('value', '', output.condition)})", lines)
+        return [*cpp_text.comment(f"{output.name} : {output.type_text}"), *lines]
 
     def _output_dim(self, output: int, dim: m.Dim) -> str:
         match dim.formula:
             case None:
-                size = "_leading.value" if dim.variadic else "-1"
+                size = "_leading.value" if dim.variadic else "rt::kOpen"
             case e.Formula(e.Constant() | e.Property() as tree):  # these are never negative
                 size = self.writer.write(tree)
             case e.Formula(e.Name(name) as tree) if name in self.sizes:
                 size = self.writer.write(tree)
             case formula:
                 size = self._checked("size", f"{output}, ", formula)
+        if dim.kind == "open" and dim.formula:
+            size = f"rt::at_most({size})"
         return size if dim.variadic else f"Shape{{{size}}}"
 
     def _checked(self, method: str, first: str, formula: e.Formula) -> str:
@@ -174,5 +196,8 @@ def _for_each(tensor: m.Tensor, steps: list[str]) -> list[str]:
     name = identifier(tensor.name)
     if not steps or not (tensor.optional or tensor.variadic):
         return applied(name)
-    body = (f"  {step}" for step in applied("_item"))
-    return [f"for (const Tensor& _item : rt::each({name})) {{", *body, "}"]
+    return _block(f"for (const Tensor& _item : rt::each({name}))", applied("_item"))
+
+
+def _block(head: str, body: list[str]) -> list[str]:
+    return [f"{head} {{", *(f"  {line}" for line in body), "}"]

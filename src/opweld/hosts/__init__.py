@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import importlib
 import sys
-from collections.abc import Callable
-from typing import Any, Protocol, cast
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Protocol, cast
 
 from opweld._errors import DispatchError
 from opweld.core.package import LoadedPackage
+
+if TYPE_CHECKING:
+    from opweld.core.marshal import Memory
 
 # A host is told from a tensor's classes and never from sys.modules, where a proxy may stand in.
 _BASE_CLASSES = {
@@ -27,8 +30,16 @@ class Adapter(Protocol):
     def on_load(self, package: LoadedPackage) -> None:
         """Called on every load, so that what the host has registered follows edits."""
 
-    def caller(self, package: LoadedPackage, op: str) -> Callable[..., Any]:
-        """A function that takes all of the op's inputs and attributes, by position."""
+    def callers(self, package: LoadedPackage, op: dict[str, Any]) -> tuple[Callable[..., Any], ...]:
+        """call(*args) and into(outs, args), where args are all the inputs and attributes."""
+
+    def normalise(self, package: LoadedPackage, op: str, args: Sequence[Any]) -> list[Any]:
+        """The arguments as plain tensors and plain values, or a ValidationError."""
+
+    def memory_of(self, tensor: Any) -> Memory: ...
+
+    def view(self, memory: Memory, writable: bool) -> Any:
+        """A tensor over memory that it does not own."""
 
 
 def adapter(host: str) -> Adapter:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from opweld._errors import ValidationError
 from opweld.spec import model as m
-from opweld.spec.values import Refusal, coerce
+from opweld.spec.types import TENSOR
+from opweld.spec.values import Refusal, TensorInfo, coerce, show
 
 
 def normalise(
@@ -28,10 +30,23 @@ def normalise(
             raise Refusal(f"{param.name} must hold at least one tensor")
         return [tensor(param, f"{param.name}[{i}]", item) for i, item in enumerate(value)]
 
-    try:
+    with refusals(package, op.name):
         return [one(param, value) for param, value in zip(op.params, args, strict=True)]
+
+
+@contextmanager
+def refusals(package: str, op: str) -> Iterator[None]:
+    try:
+        yield
     except Refusal as refusal:
-        raise ValidationError(f"{package}.{op.name}: {refusal}") from None
+        raise ValidationError(f"{package}.{op}: {refusal}") from None
+
+
+def check_out(pairs: Iterable[tuple[TensorInfo, TensorInfo]]) -> None:
+    """Each pair is a tensor that was passed as `out`, and the result that it is for."""
+    for out, result in pairs:
+        if (out.dtype, out.shape) != (result.dtype, result.shape):
+            raise Refusal(f"out must be {show(result, TENSOR)}, got {show(out, TENSOR)}")
 
 
 def describe(value: Any) -> str:

@@ -23,6 +23,8 @@ def plan(op: m.Op, sample: CheckedCall, mapped: Collection[str]) -> Plan | None:
     batch = op.batch
     if batch is None or batch.summed or any(output.kernel_sized for output in op.outputs):
         return None
+    if any(tensor.seed for tensor in op.inputs):  # a sample's numbers would depend on its place
+        return None
     over = batch.over[0].text
     tensors = (*op.inputs, *op.outputs)
     if over == "all":

@@ -11,7 +11,7 @@ from opweld.spec import expr as e
 from opweld.spec import model as m
 from opweld.spec.evaluate import Fault, evaluate
 from opweld.spec.types import SHAPE
-from opweld.spec.validate import CheckedCall
+from opweld.spec.validate import CheckedCall, same
 from opweld.spec.values import TensorInfo, show
 
 
@@ -83,6 +83,8 @@ class Derivatives:
                 return host.call(node.op, args)
             if isinstance(node, e.TensorCall):
                 return host.apply(node.function, args)
+            if isinstance(node, e.Needs):
+                return node.name in targets
             assert isinstance(node, e.Derivative)
             return _or_zeros(seeds[node.name], values[node.name], host.zeros)
 
@@ -105,11 +107,7 @@ class Derivatives:
     def _check(self, target: str, result: Any, primal: Any, host: Algebra) -> None:
         """Hosts would broadcast or sum a result of the wrong shape without a word."""
         found, wanted = ([t.shape for t in tensors_in(value)] for value in (result, primal))
-        if [*map(len, found)] != [*map(len, wanted)] or not all(
-            host.holds(a == b)
-            for pair in zip(found, wanted, strict=True)
-            for a, b in zip(*pair, strict=True)
-        ):
+        if not same(found, wanted, host.holds):
             got, has = (", ".join(show(s, SHAPE) for s in shapes) for shapes in (found, wanted))
             raise DispatchError(
                 f"{self._where(self._by_target[target])} gave shape {got or None}, "
@@ -119,7 +117,7 @@ class Derivatives:
 
 def _or_zeros(seed: Any, primal: Any, zeros: Callable[[TensorInfo], TensorInfo]) -> Any:
     if isinstance(primal, list):
-        return [_or_zeros(*pair, zeros) for pair in zip(seed, primal, strict=True)]
+        return [_or_zeros(*pair, zeros) for pair in zip(seed or (), primal, strict=True)]
     return zeros(primal) if seed is None and primal is not None else seed
 
 

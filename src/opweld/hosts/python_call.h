@@ -9,6 +9,7 @@
 #include <algorithm>
 
 #include "../core/arena.h"
+#include "../core/overlap.h"
 #include "opweld/runtime.h"
 
 namespace opweld::python {
@@ -38,6 +39,9 @@ inline PyObject* call_with(PyObject* callable, PyObject* const* args, Py_ssize_t
   return result;
 }
 
+// Among the flags that read_tensor gets: the tensor was passed as `out`.
+inline constexpr uint32_t kOut = 1u << 31;
+
 // One call. Host has:
 //   bool read_tensor(PyObject*, uint32_t flags, opweld_tensor&);
 //   bool read_dtype(PyObject*, opweld_value&);
@@ -50,9 +54,11 @@ class Call {
     for (Held* held = held_; held; held = held->next) Py_DECREF(held->object);
   }
 
-  // False, with no error set, if an argument is not of the plainest kind.
+  // False, with no error set, if an argument is not of the plainest kind. After the op's own
+  // arguments may come a tensor for each output, which is used for it if it fits.
   bool read(PyObject* const* args, Py_ssize_t count) {
-    if (count != op_.input_count + op_.attr_count) return false;
+    const Py_ssize_t declared = op_.input_count + op_.attr_count;
+    if (count != declared && (count != declared + op_.output_count || !read_out(args + declared))) return false;
     opweld_arg* inputs = arena_.make<opweld_arg>(op_.input_count);
     opweld_value* attrs = arena_.make<opweld_value>(op_.attr_count);
     for (int i = 0; i < op_.input_count; ++i) {
@@ -69,7 +75,7 @@ class Call {
   // No output gives None, and several give a tuple. The kernel runs without the GIL.
   PyObject* run() {
     results_ = arena_.make<PyObject*>(op_.output_count);
-    std::fill_n(results_, op_.output_count, Py_None);
+    std::fill_n(results_, op_.output_count, nullptr);
     request_.struct_size = sizeof request_;
     request_.host = this;
     request_.allocate = [](void* call, int32_t output, opweld_tensor* tensor) {
@@ -81,11 +87,14 @@ class Call {
     const opweld_status status = opweld_call(function_, &request_);
     if (thread_) PyEval_RestoreThread(thread_);
     if (status != OPWELD_OK) return raise(status);
-    if (op_.output_count <= 1) return Py_NewRef(op_.output_count ? results_[0] : Py_None);
+    const auto result = [&](int i) {
+      if (results_[i]) return Py_NewRef(results_[i]);
+      const bool is_empty_list = op_.outputs[i]->flags & OPWELD_PARAM_LIST;
+      return is_empty_list ? PyList_New(0) : Py_NewRef(Py_None);
+    };
+    if (op_.output_count <= 1) return op_.output_count ? result(0) : Py_NewRef(Py_None);
     PyObject* tuple = PyTuple_New(op_.output_count);
-    for (int i = 0; tuple && i < op_.output_count; ++i) {
-      PyTuple_SetItem(tuple, i, Py_NewRef(results_[i]));
-    }
+    for (int i = 0; tuple && i < op_.output_count; ++i) PyTuple_SetItem(tuple, i, result(i));
     return tuple;
   }
 
@@ -159,10 +168,45 @@ class Call {
     return true;
   }
 
+  bool read_out(PyObject* const* objects) {
+    out_objects_ = objects;
+    out_ = arena_.make<opweld_tensor>(op_.output_count);
+    for (int i = 0; i < op_.output_count; ++i) {
+      if (!host().read_tensor(objects[i], kOut, out_[i])) return false;
+    }
+    return true;
+  }
+
+  // Whether the kernel can write an output straight into the caller's tensor.
+  bool can_use_out(int32_t output, const opweld_tensor& wanted) const {
+    const opweld_tensor& out = out_[output];
+    bool fits = out.ndim == wanted.ndim && memcmp(&out.dtype, &wanted.dtype, sizeof out.dtype) == 0 &&
+                uintptr_t(out.data) % core::item_size(out) == 0;
+    for (int d = 0; fits && d < out.ndim; ++d) {
+      fits = out.shape[d] == wanted.shape[d] && (out.shape[d] == 1 || out.strides[d] == wanted.strides[d]);
+    }
+    for (int i = 0; i < op_.input_count; ++i) {
+      const opweld_arg& input = request_.inputs[i];
+      for (int64_t k = 0; k < input.count; ++k) fits = fits && !core::may_overlap(out, input.items[k]);
+    }
+    for (int i = 0; i < op_.output_count; ++i) fits = fits && (i == output || !core::may_overlap(out, out_[i]));
+    return fits;
+  }
+
   int allocate(int32_t output, opweld_tensor& tensor) {
+    if (out_ && can_use_out(output, tensor)) {
+      results_[output] = out_objects_[output];
+      tensor.data = out_[output].data;
+      return 0;
+    }
     if (thread_) PyEval_RestoreThread(thread_);  // the kernel has decided a size
-    PyObject* made = hold(host().make_tensor(tensor));
-    if (made) results_[output] = made;
+    PyObject *made = hold(host().make_tensor(tensor)), *&result = results_[output];
+    if (made && (op_.outputs[output]->flags & OPWELD_PARAM_LIST)) {
+      if (!result) result = hold(PyList_New(0));
+      if (!result || PyList_Append(result, made)) made = nullptr;
+    } else {
+      result = made;
+    }
     if (thread_) thread_ = PyEval_SaveThread();
     return made == nullptr;
   }
@@ -184,6 +228,8 @@ class Call {
   const opweld_function* function_;
   const opweld_op& op_;
   PyObject** results_ = nullptr;
+  opweld_tensor* out_ = nullptr;
+  PyObject* const* out_objects_ = nullptr;
   PyThreadState* thread_ = nullptr;  // set while the GIL is released
   Held* held_ = nullptr;
 };

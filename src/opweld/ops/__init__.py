@@ -7,7 +7,7 @@ from typing import Any
 
 from opweld.api.library import load as _load
 
-__all__ = ["hadamard"]  # noqa: F822
+__all__ = ["hadamard"]
 
 _LIBRARY = os.path.join(os.path.dirname(__file__), "libopweld_ops.so")
 

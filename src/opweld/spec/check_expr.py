@@ -60,9 +60,12 @@ class ExprChecker:
             typed = self.infer(node, scope)
             return typed if wanted is None else convert(typed, wanted)
         except Mistake as mistake:
-            if mistake.at is not None:
-                self.report.error(mistake.message, mistake.at.span, mistake.hint)
-            return e.Constant(None, span=node.span)
+            return self._failed(node, mistake)
+
+    def _failed(self, node: e.Expr, mistake: Mistake) -> e.Expr:
+        if mistake.at is not None:
+            self.report.error(mistake.message, mistake.at.span, mistake.hint)
+        return e.Constant(None, span=node.span)
 
     def operands(self, scope: Scope, *nodes: e.Expr) -> list[e.Expr]:
         """Checks every operand before giving up on their parent."""
@@ -88,8 +91,10 @@ class ExprChecker:
                     hint = suggest(name, _PROPERTIES, "tensors have rank, shape, numel and dtype")
                     raise Mistake(f"a tensor has no '{name}'", node, hint)
                 return replace(node, tensor=tensor, type=_PROPERTIES[name])
-            case e.Unary():
-                return self._unary(node, scope)
+            case e.Unary("is None" | "is not None"):
+                return self._none_test(node, scope)
+            case e.Unary(_, operand):
+                return self.unary(node, *self.operands(scope, operand))
             case e.Binary("and" | "or" as op, left, right):
                 left = self.check(left, scope, BOOL)
                 right = self.check(right, scope.assuming(node.left, op == "and"), BOOL)
@@ -123,15 +128,13 @@ class ExprChecker:
                 return self.call(node, scope)
         raise Mistake("a named argument is not allowed here", node, "pass it by position")
 
-    def _unary(self, node: e.Unary, scope: Scope) -> e.Expr:
-        if node.op.startswith("is"):
-            _stop_if_unknown(
-                operand := self.check(node.operand, replace(scope, present=frozenset()))
-            )
-            if not operand.type.optional:
-                raise Mistake("this is never None", operand, "declare it optional with '?'")
-            return replace(node, operand=operand, type=BOOL)
-        (operand,) = self.operands(scope, node.operand)
+    def _none_test(self, node: e.Unary, scope: Scope) -> e.Expr:
+        _stop_if_unknown(operand := self.check(node.operand, replace(scope, present=frozenset())))
+        if not operand.type.optional:
+            raise Mistake("this is never None", operand, "declare it optional with '?'")
+        return replace(node, operand=operand, type=BOOL)
+
+    def unary(self, node: e.Unary, operand: e.Expr) -> e.Expr:
         operand = convert(operand, BOOL) if node.op == "not" else _number(operand)
         return replace(node, operand=operand, type=operand.type)
 
@@ -185,25 +188,36 @@ class ExprChecker:
             items += part.items if isinstance(part, e.ListOf) else [_splice(part)]
         return replace(node, items=tuple(items), type=parts[0].type)
 
+    def loop(self, variable: str, items: e.Expr, scope: Scope) -> tuple[e.Expr, Scope]:
+        """The typed items of `for variable in items`, and the scope inside the loop."""
+        inner, element = replace(scope, loops=scope.loops + 1), UNKNOWN
+        try:
+            if scope.loops >= limits.LOOP_NESTING:
+                raise Mistake(
+                    "loops nested too deeply", items, f"the limit is {limits.LOOP_NESTING}"
+                )
+            if problem := names.problem(variable):
+                raise Mistake(problem[0], items, problem[1])
+            if variable.rstrip("_") in {name.rstrip("_") for name in (*scope.types, *scope.barred)}:
+                raise Mistake(
+                    f"'{variable}' is already declared", items, "rename the loop variable"
+                )
+            items = _settle(*self.operands(inner, items))
+            element = _element(items)
+        except Mistake as mistake:
+            items = self._failed(items, mistake)
+        return items, replace(inner, types={**scope.types, variable: element})
+
     def _comprehension(self, node: e.Comprehension, scope: Scope) -> e.Expr:
-        if scope.loops == limits.LOOP_NESTING:
-            raise Mistake("loops nested too deeply", node, f"the limit is {limits.LOOP_NESTING}")
-        if problem := names.problem(node.variable):
-            raise Mistake(problem[0], node, problem[1])
-        if node.variable.rstrip("_") in {n.rstrip("_") for n in (*scope.types, *scope.barred)}:
-            raise Mistake(
-                f"'{node.variable}' is already declared", node, "rename the loop variable"
-            )
-        (items,) = self.operands(replace(scope, loops=scope.loops + 1), node.items)
-        types = {**scope.types, node.variable: _element(items)}
-        inner = replace(scope, types=types, loops=scope.loops + 1)
+        items, inner = self.loop(node.variable, node.items, scope)
+        _stop_if_unknown(items)
         condition = node.condition and self.check(node.condition, inner, BOOL)
         element = _settle(*self.operands(inner, node.element))
         _stop_if_unknown(condition or element)
         return replace(
             node,
             element=element,
-            items=_settle(items),
+            items=items,
             condition=condition,
             type=list_of(element.type),
         )

@@ -9,7 +9,10 @@ from opweld.spec import expr as e
 from opweld.spec import model as m
 from opweld.spec.check_attrs import check_attrs, check_defaults_against_rules
 from opweld.spec.check_expr import ExprChecker, Scope
+from opweld.spec.check_tensors import ViewChecker
+from opweld.spec.check_traits import check_traits
 from opweld.spec.diagnostics import Report, suggest
+from opweld.spec.parse_parts import LOOP_HINT
 from opweld.spec.source import Span
 from opweld.spec.types import BOOL, DTYPE, INT, SHAPE, UNKNOWN, Type
 
@@ -32,7 +35,7 @@ class _OpChecker:
 
     def run(self) -> tuple[m.Op, Scope]:
         op = self.op
-        items = (*op.type_vars, *op.inputs, *op.outputs, *op.attrs)
+        items: tuple[m.TypeVar | m.Tensor | m.Attr, ...] = (*op.type_vars, *op.params, *op.outputs)
         for item in sorted(items, key=lambda item: item.span.start):
             self._declare(item.name, item.span)
         self._check_outline()
@@ -45,6 +48,7 @@ class _OpChecker:
         outputs = tuple(self._output(tensor, scope) for tensor in op.outputs)
         assertions = tuple(replace(a, test=self._typed(a.test, scope, BOOL)) for a in op.assertions)
         op = replace(op, outputs=outputs, assertions=assertions)
+        check_traits(op, self.report)
         check_defaults_against_rules(op, self.report)
         results = {output.name: output.type for output in outputs}
         barred = {name: why for name, why in scope.barred.items() if name not in results}
@@ -67,11 +71,11 @@ class _OpChecker:
             self.report.error(f"unknown policy '{op.autocast.text}'", op.autocast.span, hint)
         if op.damaged is not None:
             return
-        if all(tensor.optional for tensor in op.inputs):
+        if all(tensor.optional or tensor.seed for tensor in op.inputs):
             hint = "one is needed to tell the host and the device: input x : tensor"
             self.report.error(f"{op.name} has no required input", op.span, hint)
-        elif not op.outputs and not any(tensor.mutable for tensor in op.inputs):
-            hint = "add an output, or make an input inout"
+        elif not (op.outputs or op.effect or any(tensor.mutable for tensor in op.inputs)):
+            hint = "add an output, make an input inout, or mark the op with: effect"
             self.report.error(f"{op.name} has no result", op.span, hint)
 
     def _check_type_vars(self) -> None:
@@ -110,7 +114,7 @@ class _OpChecker:
         if tensor.shape is None:
             return tensor
         op = self.op
-        others = {item.name for item in (*op.type_vars, *op.params, *op.outputs)}
+        others = {item.name for item in (*op.params, *op.outputs)} | {v.name for v in op.type_vars}
         shape = []
         for dim in tensor.shape:
             tree = dim.formula and dim.formula.tree
@@ -134,10 +138,10 @@ class _OpChecker:
         for name in sorted(self.always - {"...", m.ANY_DTYPE, *dtypes.ALL}):
             types[name] = DTYPE if name in variables else INT
         types.update((param.name, param.type) for param in op.params)
-        barred = {
-            name: "only optional inputs decide it; use their shape or dtype, after 'is not None'"
-            for name in self.sometimes - self.always - types.keys() - {*dtypes.ALL}
-        }
+        barred = dict.fromkeys(
+            self.sometimes - self.always - types.keys() - {*dtypes.ALL},
+            "only optional inputs decide it; use their shape or dtype, after 'is not None'",
+        )
         barred.update((t.name, "outputs do not exist until the call is valid") for t in op.outputs)
         what, known = ("attributes", op.attrs) if op.attrs else ("inputs", op.inputs)
         summary = f"{op.name} has the {what} {', '.join(item.name for item in known)}"
@@ -147,6 +151,13 @@ class _OpChecker:
         return replace(formula, tree=self.expressions.check(formula.tree, scope, wanted))
 
     def _type_sizes(self, tensor: m.Tensor, scope: Scope) -> m.Tensor:
+        if tensor.optional and tensor in self.op.inputs:  # its rules run only if it is given
+            scope = replace(scope, present=frozenset({tensor.name}))
+        if tensor.values:
+            low, high = (
+                self._typed(end, scope, INT) for end in (tensor.values.low, tensor.values.high)
+            )
+            tensor = replace(tensor, values=replace(tensor.values, low=low, high=high))
         if tensor.shape is None:
             return tensor
         if len(tensor.shape) > limits.RANK:
@@ -163,8 +174,20 @@ class _OpChecker:
         return replace(tensor, shape=tuple(shape))
 
     def _output(self, tensor: m.Tensor, scope: Scope) -> m.Tensor:
-        if tensor.optional or tensor.variadic:
-            self.report.error("an output is one tensor", tensor.span, "write tensor<T>[...]")
+        if tensor.optional and not tensor.condition:
+            hint = "say when it exists: output y : tensor if condition"
+            self.report.error(f"nothing decides whether '{tensor.name}' exists", tensor.span, hint)
+        if tensor.variadic and not tensor.loop:
+            self._not_inferable(tensor, "length", LOOP_HINT)
+        if tensor.condition:
+            condition = self._typed(tensor.condition, scope, BOOL)
+            scope = scope.assuming(tensor.condition.tree, True)
+            tensor = replace(tensor, condition=condition, optional=True)
+        if loop := tensor.loop:
+            items, scope = self.expressions.loop(loop.variable, loop.items.tree, scope)
+            tensor = replace(tensor, loop=replace(loop, items=replace(loop.items, tree=items)))
+        if tensor.view:
+            tensor = replace(tensor, view=ViewChecker(self.report).view(tensor.view, scope))
         if not self.op.inputs:
             return tensor
         first = self.op.inputs[0]
@@ -174,7 +197,8 @@ class _OpChecker:
         else:
             decided = self._check_dtype(tensor.dtype)
         fixed = {*dtypes.ALL, *(attr.name for attr in self.op.attrs)}
-        if decided and tensor.dtype_name in self.sometimes - self.always - fixed:
+        given = {t.dtype_name for t in self.op.inputs if t.name in scope.present}
+        if decided and tensor.dtype_name in self.sometimes - self.always - fixed - given:
             self._not_inferable(tensor, "dtype", "only optional inputs decide it")
         if tensor.shape is None:
             if first.optional or first.variadic:

@@ -8,14 +8,15 @@ from typing import Any
 
 from opweld.spec import expr as e
 from opweld.spec import model as m
-from opweld.spec.check_expr import ExprChecker, Mistake, Scope
+from opweld.spec.check_expr import Mistake, Scope
+from opweld.spec.check_tensors import TensorChecker
 from opweld.spec.diagnostics import Report, suggest
 from opweld.spec.evaluate import FUNCTIONS
-from opweld.spec.types import INT, SHAPE, TENSOR, UNKNOWN, Type, list_of
+from opweld.spec.types import BOOL, INT, SHAPE, TENSOR, UNKNOWN, Type, list_of
 
 
-class RuleChecker(ExprChecker):
-    """Adds `d(name)`, calls of ops and sums of tensors to the expressions."""
+class RuleChecker(TensorChecker):
+    """Adds `d(name)`, `needs(name)` and calls of ops to the expressions."""
 
     def __init__(self, report: Report, op: m.Op, ops: Mapping[str, m.Op], keyword: str) -> None:
         super().__init__(report)
@@ -40,13 +41,21 @@ class RuleChecker(ExprChecker):
         tree = self._value(rule.value.tree, scope)
         if tree.type == UNKNOWN:
             return rule
-        results = len(self.ops[tree.op].outputs) if isinstance(tree, e.OpCall) else 1
-        wanted = next((t.type.required for t in targets if t and t.variadic), TENSOR)
-        if results != len(targets):
-            message = f"{len(targets)} name{'s' * (len(targets) > 1)} for {results} result(s)"
+        results = [tree.type]
+        if isinstance(tree, e.OpCall):
+            results = [output.type for output in self.ops[tree.op].outputs]
+        misfits = [
+            (target, found)
+            for target, found in zip(targets, results, strict=False)
+            if target and found.required != target.type.required
+        ]
+        if len(results) != len(targets):
+            message = f"{len(targets)} name(s) for {len(results)} result(s)"
             self.report.error(message, rule.span, "name each result, and drop one with _")
-        elif tree.type != wanted:
-            self.report.error(f"expected {wanted}, found {tree.type}", tree.span, self._example())
+        elif misfits:
+            target, found = misfits[0]
+            message = f"'{target.name}' needs a {target.type.required}, found {found}"
+            self.report.error(message, tree.span, self._example())
         elif not any(isinstance(node, e.Derivative) for node in tree.walk()):
             self.report.error("this rule never uses d(...)", tree.span, self._example())
         return replace(rule, value=replace(rule.value, tree=tree))
@@ -71,29 +80,29 @@ class RuleChecker(ExprChecker):
         elif word.text in seen:
             self.report.error(f"duplicate {self.keyword} for '{word.text}'", word.span, "keep one")
         elif not self.op.differentiable(tensor):
-            message = f"'{word.text}' is never floating-point, so it has no {self.keyword}"
+            message = f"'{word.text}' is {_why_constant(tensor)}, so it has no {self.keyword}"
             self.report.error(message, word.span, "remove it, or write _ in its place")
         seen.add(word.text)
         return tensor
 
-    def infer(self, node: e.Expr, scope: Scope) -> e.Expr:
-        if isinstance(node, e.Binary) and node.op in ("+", "-"):
-            left, right = self.operands(scope, node.left, node.right)
-            if left.type == right.type == TENSOR:
-                return e.TensorCall(node.op, (left, right), span=node.span, type=TENSOR)
-            return self.binary(node, left, right)
-        return super().infer(node, scope)
-
     def call(self, node: e.Call, scope: Scope) -> e.Expr:
         if node.function == "d":
             return self._derivative(node, scope)
+        if node.function == "needs" and self.keyword == "grad":
+            match node.args:
+                case (e.Name(name),) if name in self.targets:
+                    return e.Needs(name, span=node.span, type=BOOL)
+            raise Mistake(
+                "needs() takes the name of an input", node, "it has " + ", ".join(self.targets)
+            )
         if node.function in self.ops:
             if len(self.ops[node.function].outputs) != 1:
                 message = f"{node.function} does not have exactly one output"
                 raise Mistake(message, node, "call it as the whole right-hand side")
             return self._op_call(node, scope)
-        if node.function not in FUNCTIONS:
-            hint = suggest(node.function, self.ops, "declare it in this package")
+        if node.function not in (*FUNCTIONS, *self.functions):
+            otherwise = "declare it in this package, or use " + ", ".join(self.functions)
+            hint = suggest(node.function, (*self.ops, *self.functions), otherwise)
             raise Mistake(f"unknown op '{node.function}'", node, hint)
         return super().call(node, scope)
 
@@ -103,7 +112,9 @@ class RuleChecker(ExprChecker):
             case (e.Name(name),) if name in self.sources:
                 tensor = self.sources[name]
                 if not self.op.differentiable(tensor):
-                    raise Mistake(f"'{name}' is never floating-point", node, "it has no derivative")
+                    raise Mistake(
+                        f"'{name}' is {_why_constant(tensor)}", node, "it has no derivative"
+                    )
                 found = tensor.type.required if name in scope.present else tensor.type
                 return e.Derivative(name, span=node.span, type=found)
             case (e.Name(name),) if name in (self.op.damaged or ()):
@@ -133,7 +144,8 @@ class RuleChecker(ExprChecker):
                 self.report.error(f"{callee.name} needs '{param.name}'", node.span, hint)
         if len(self.report) > errors or any(arg.type == UNKNOWN for arg in args):
             return failed
-        return e.OpCall(callee.name, tuple(args), span=node.span, type=TENSOR)
+        result = callee.outputs[0].type if len(callee.outputs) == 1 else TENSOR
+        return e.OpCall(callee.name, tuple(args), span=node.span, type=result)
 
     def _arguments(self, node: e.Call, callee: m.Op) -> dict[str, e.Expr]:
         params = [param.name for param in callee.params]
@@ -156,6 +168,10 @@ class RuleChecker(ExprChecker):
             else:
                 given[arg.name] = arg.value
         return given
+
+
+def _why_constant(tensor: m.Tensor) -> str:
+    return "marked nondiff" if tensor.nondiff else "never floating-point"
 
 
 def _constant(value: Any, of: Type, at: e.Expr) -> e.Expr:

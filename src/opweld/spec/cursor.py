@@ -158,7 +158,7 @@ class Cursor:
 def _stray_hint(token: Token, otherwise: str) -> str:
     if token.text in "\"'":
         return "close the string on the same line"
-    if token.text in "“”‘’":  # noqa: RUF001
+    if token.text in "“”‘’":
         return 'use straight quotes: "..."'
     if token.text == "#":
         return "comments start with //"

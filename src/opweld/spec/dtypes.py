@@ -1,7 +1,7 @@
 """The element types of tensors."""
 
 INTEGERS = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
-FLOATS = ("float16", "bfloat16", "float32", "float64")
+FLOATS = ("float8_e4m3fn", "float8_e5m2", "float16", "bfloat16", "float32", "float64")
 COMPLEX = ("complex64", "complex128")
 ALL = ("bool", *INTEGERS, *FLOATS, *COMPLEX)
 DIFFERENTIABLE = frozenset(FLOATS + COMPLEX)

@@ -64,7 +64,7 @@ def evaluate(
         case e.Call(function, args):
             result = _FUNCTIONS[function](*map(run, args))
             return _to_float(result) if tree.type.kind == "float" else result
-        case e.Derivative() | e.OpCall() | e.TensorCall() if host:
+        case e.Derivative() | e.Needs() | e.OpCall() | e.TensorCall() if host:
             return host(tree, [run(arg) for arg in tree.children()])
     raise AssertionError(f"not a checked expression: {tree}")
 

@@ -146,6 +146,13 @@ class Derivative(Expr):
 
 
 @dataclass(frozen=True)
+class Needs(Expr):
+    """`needs(name)`: whether anything asks for that input's gradient."""
+
+    name: str
+
+
+@dataclass(frozen=True)
 class OpCall(Expr):
     """A call of a declared op: its inputs, then its attributes, with defaults filled in."""
 
@@ -155,7 +162,7 @@ class OpCall(Expr):
 
 @dataclass(frozen=True)
 class TensorCall(Expr):
-    """Arithmetic on tensors in a derivative rule, which the host's own ops carry out."""
+    """Arithmetic on tensors in a derivative rule or a view, which the host's own ops carry out."""
 
     function: str
     args: tuple[Expr, ...]

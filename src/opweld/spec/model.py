@@ -42,7 +42,8 @@ class Dim(Node):
     """One entry of a shape.
 
     size: an expression. name: a size that inputs bind; the checker tells it from `size`.
-    leading: `...`. splice: `*list`. open: `?`, any size in an input, the kernel's in an output.
+    leading: `...`. splice: `*list`. open: `?`, any size in an input, the kernel's in an output,
+    where a formula is its upper bound.
     """
 
     kind: Literal["size", "name", "leading", "splice", "open"]
@@ -52,6 +53,27 @@ class Dim(Node):
     @property
     def variadic(self) -> bool:
         return self.kind in ("leading", "splice")
+
+
+@dataclass(frozen=True)
+class Interval(Node):
+    """`values in [low, high)`, or `[low, high]` if closed."""
+
+    low: Formula
+    high: Formula
+    closed: bool
+
+    @property
+    def text(self) -> str:
+        return f"[{self.low.text}, {self.high.text}{']' if self.closed else ')'}"
+
+
+@dataclass(frozen=True)
+class Loop(Node):
+    """`for n in sizes`: a list output has one tensor for each item."""
+
+    variable: str
+    items: Formula
 
 
 @dataclass(frozen=True)
@@ -65,6 +87,18 @@ class Tensor(Node):
     variadic: bool = False
     mutable: bool = False
     doc: str = ""
+    seed: bool = False  # an int64 scalar that the host draws unless the caller gives one
+    loop: Loop | None = None
+
+    # The traits that may follow the type.
+    layout: Word | None = None  # None: the kernel's for an input, contiguous for an output
+    aligned: int | None = None
+    strict: bool = False
+    values: Interval | None = None
+    zeros: bool = False
+    nondiff: bool = False
+    condition: Formula | None = None  # of an optional output
+    view: Formula | None = None
 
     @property
     def type(self) -> Type:
@@ -80,10 +114,42 @@ class Tensor(Node):
 
     @property
     def type_text(self) -> str:
+        if self.seed:
+            return "seed"
         text = "tensor" if self.dtype_name == ANY_DTYPE else f"tensor<{self.dtype_name}>"
         if self.shape is not None:
             text += self.shape_text
-        return (f"list<{text}>" if self.variadic else text) + "?" * self.optional
+        if self.loop:
+            text += f" for {self.loop.variable} in {self.loop.items.text}"
+        return (f"list<{text}>" if self.variadic else text) + "?" * (
+            self.optional and not self.condition
+        )
+
+    @property
+    def layout_name(self) -> str | None:
+        return self.layout.text if self.layout else None
+
+    @property
+    def traits(self) -> dict[str, str]:
+        """Each trait that is set, by its keyword, as a spec spells it."""
+        spelled = {
+            "layout": self.layout and f"layout {self.layout.text}",
+            "aligned": self.aligned is not None and f"aligned {self.aligned}",
+            "strict": self.strict and "strict",
+            "values": self.values and f"values in {self.values.text}",
+            "zeros": self.zeros and "zeros",
+            "nondiff": self.nondiff and "nondiff",
+            "view": self.view and f"view {self.view.text}",
+            "if": self.condition and f"if {self.condition.text}",
+        }
+        return {keyword: text for keyword, text in spelled.items() if text}
+
+    def formulas(self) -> list[Formula]:
+        """Those that validating a call evaluates."""
+        found = [dim.formula for dim in self.shape or ()]
+        found += [self.condition, self.loop.items if self.loop else None]
+        found += [self.values.low, self.values.high] if self.values else []
+        return [formula for formula in found if formula]
 
     @property
     def kernel_sized(self) -> bool:
@@ -153,6 +219,8 @@ class Op(Node):
     tangents: tuple[Rule, ...] = ()
     batch: Batch | None = None
     autocast: Word | None = None
+    effect: bool = False
+    nondeterministic: bool = False
     # Names in statements that did not parse. They already have a diagnostic.
     damaged: frozenset[str] | None = field(default=None, compare=False)
 
@@ -183,7 +251,12 @@ class Op(Node):
         return tuple(d for dim in tensor.shape or () for d in shapes.get(dim.text, (dim,)))
 
     def differentiable(self, tensor: Tensor) -> bool:
-        return not dtypes.DIFFERENTIABLE.isdisjoint(self.dtypes_of(tensor))
+        return not (tensor.nondiff or dtypes.DIFFERENTIABLE.isdisjoint(self.dtypes_of(tensor)))
+
+    @property
+    def is_view(self) -> bool:
+        """Its outputs are views of its inputs, and it has no kernel."""
+        return any(output.view for output in self.outputs)
 
 
 @dataclass(frozen=True)

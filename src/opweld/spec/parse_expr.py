@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Callable
 
 from opweld.spec import expr as e
 from opweld.spec import limits
@@ -19,8 +20,17 @@ _ESCAPES = {"n": "\n", "t": "\t", "r": "\r", "\\": "\\", '"': '"', "'": "'"}
 
 
 def formula(cursor: Cursor) -> e.Formula:
+    return _whole(cursor, _expression)
+
+
+def operand(cursor: Cursor) -> e.Formula:
+    """A formula with no comparison or condition, for places where `>` or `if` may follow."""
+    return _whole(cursor, lambda cursor: _arithmetic(cursor, 1))
+
+
+def _whole(cursor: Cursor, read: Callable[[Cursor], e.Expr]) -> e.Formula:
     first = len(cursor.taken)
-    tree = _expression(cursor)
+    tree = read(cursor)
     level = [tree]
     for _ in range(limits.EXPRESSION_DEPTH):
         level = [child for node in level for child in node.children()]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 from opweld.spec import expr as e
@@ -22,11 +23,17 @@ _Fields = dict[str, Json]
 _NOUNS = {str: "a string", int: "a whole number", bool: "true or false", list: "a list"}
 _FILE = {"format": int, "package": str, "doc": str, "ops": list}
 _OP = {
-    **{"op_type": str, "doc": str, "internal": bool, "types": dict},
+    "op_type": str,
+    "doc": str,
+    "internal": bool,
+    "types": dict,
     **dict.fromkeys(("inputs", "outputs", "attrs", "validators", "grads", "tangents"), list),
-    **{"batch": str, "autocast": str},
+    "batch": str,
+    "autocast": str,
+    "effect": bool,
+    "nondeterministic": bool,
 }
-_OUTPUT = {"name": str, "index": int, "type": str, "doc": str}
+_OUTPUT = {"name": str, "index": int, "type": str, "traits": str, "doc": str}
 _INPUT = {**_OUTPUT, "inout": bool}
 _ATTR = {"name": str, "type": str, "default": object, "number": int, "doc": str}
 
@@ -120,6 +127,8 @@ class _Reader:
             rules("tangents"),
             self._optional(fields.get("batch"), lambda n: _embedded(n, parse_parts.batch)),
             self._optional(fields.get("autocast"), _word),
+            _get(fields, "effect", False),
+            _get(fields, "nondeterministic", False),
             span=name.span,
         )
         return replace(op, damaged=frozenset(self.lost)) if len(self.report) > errors else op
@@ -139,6 +148,8 @@ class _Reader:
             fields = self._fields(node, allowed, "name", "type")
             name = _word(fields["name"])
             tensor = _embedded(fields["type"], lambda cursor: parse_parts.tensor(cursor, name))
+            if "traits" in fields:
+                tensor = _embedded(fields["traits"], partial(parse_parts.traits, tensor=tensor))
             index = _get(fields, "index", position)
             if index in by_index or index not in range(count):
                 what = "duplicate" if index in by_index else "out-of-range"
@@ -157,7 +168,7 @@ class _Reader:
         return m.Attr(
             fields["name"].value,
             declared,
-            default and _literal(default, floats=declared.innermost.kind == "float"),
+            _literal(default, floats=declared.innermost.kind == "float") if default else None,
             _get(fields, "number", None),
             _get(fields, "doc", ""),
             span=fields["name"].span,

@@ -3,20 +3,27 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any
 
 from opweld.spec import limits, names, types
 from opweld.spec.cursor import Cursor, SyntaxProblem
 from opweld.spec.diagnostics import suggest
-from opweld.spec.model import Batch, Dim, Rule, Tensor, Word
-from opweld.spec.parse_expr import formula
+from opweld.spec.model import Batch, Dim, Interval, Loop, Rule, Tensor, Word
+from opweld.spec.parse_expr import formula, operand
 
-_SCALARS = {str(t): t for t in (types.INT, types.FLOAT, types.BOOL, types.STRING, types.DTYPE)}
+_SCALARS = {
+    str(t): t for t in (types.INT, types.SYMINT, types.FLOAT, types.BOOL, types.STRING, types.DTYPE)
+}
+TRAITS = ("layout", "aligned", "strict", "values", "zeros", "nondiff", "view", "if")
+LOOP_HINT = "write: list<tensor<T>[n, M] for n in sizes>"
 _HABITS = {"str": "string", "double": "float", "float32": "float", "long": "int", "int64": "int"}
 
 
 def tensor(cursor: Cursor, name: Word) -> Tensor:
     """`tensor<T>[dims]` or `list<tensor<T>[dims]>`, then perhaps `?`."""
     hint = "write tensor, tensor<T>[..., N] or list<tensor<T>>"
+    if cursor.accept("seed"):
+        return Tensor(name.text, Word("int64", span=name.span), (), seed=True, span=name.span)
     variadic = cursor.accept("list")
     if variadic:
         cursor.expect("<", hint, left=True, right=True)
@@ -26,12 +33,60 @@ def tensor(cursor: Cursor, name: Word) -> Tensor:
         dtype = cursor.word("a dtype or a type variable", hint)
         cursor.expect(">", "name several dtypes with: type T : float32 | float64", left=True)
     shape = cursor.until("]", lambda: _dim(cursor)) if cursor.accept("[", left=True) else None
+    loop = None
     if variadic:
+        if cursor.accept("for"):
+            variable = cursor.word("a name", LOOP_HINT)
+            cursor.expect("in", LOOP_HINT)
+            loop = Loop(variable.text, operand(cursor), span=variable.span)
         cursor.expect(">", hint, left=True)
         if cursor.at("["):
             raise SyntaxProblem("a list has no shape", cursor.span(), "write list<tensor<T>[N]>")
     optional = cursor.accept("?", left=True)
-    return Tensor(name.text, dtype, shape, optional, variadic, span=name.span)
+    return Tensor(name.text, dtype, shape, optional, variadic, loop=loop, span=name.span)
+
+
+def traits(cursor: Cursor, tensor: Tensor) -> Tensor:
+    """What follows a tensor's type, in any order."""
+    while cursor.at(*TRAITS):
+        keyword = cursor.word("", "")
+        if keyword.text in tensor.traits:
+            raise SyntaxProblem(f"duplicate '{keyword.text}'", keyword.span, "keep one")
+        change: dict[str, Any]
+        match keyword.text:
+            case "layout":
+                change = {"layout": cursor.word("a layout", "write: layout rows")}
+            case "aligned":
+                change = {"aligned": whole_number(cursor, "a number of bytes", "write: aligned 16")}
+            case "values":
+                change = {"values": _interval(cursor)}
+            case "view":
+                change = {"view": operand(cursor)}
+            case "if":
+                change = {"condition": formula(cursor)}
+            case flag:
+                change = {flag: True}
+        tensor = replace(tensor, **change)
+    return tensor
+
+
+def whole_number(cursor: Cursor, what: str, hint: str) -> int:
+    if not (cursor.token.text.isascii() and cursor.token.text.isdigit()):
+        raise cursor.unexpected(what, hint)
+    return int(cursor.take().text.lstrip("0")[:20] or 0)
+
+
+def _interval(cursor: Cursor) -> Interval:
+    hint = "write: values in [0, N)"
+    cursor.expect("in", hint)
+    start = cursor.span(cursor.expect("[", hint))
+    low = formula(cursor)
+    cursor.expect(",", hint)
+    high = formula(cursor)
+    closed = cursor.accept("]")
+    if not closed:
+        cursor.expect(")", hint)
+    return Interval(low, high, closed, span=cursor.since(start))
 
 
 def _dim(cursor: Cursor) -> Dim:
@@ -39,7 +94,8 @@ def _dim(cursor: Cursor) -> Dim:
     if cursor.accept("..."):
         return Dim("leading", "...", span=start)
     if cursor.accept("?"):
-        return Dim("open", "?", span=start)
+        bound = formula(cursor) if cursor.accept("<=") else None
+        return Dim("open", f"? <= {bound.text}" if bound else "?", bound, span=cursor.since(start))
     if cursor.accept("*", right=True):
         sizes = formula(cursor)
         return Dim("splice", "*" + sizes.text, sizes, span=cursor.since(start))
@@ -52,7 +108,7 @@ def attr_type(cursor: Cursor) -> types.Type:
 
 
 def _value_type(cursor: Cursor, depth: int) -> types.Type:
-    known = "attributes are int, float, bool, string, dtype, enum { a, b } or list<...>"
+    known = "attributes are int, symint, float, bool, string, dtype, enum { a, b } or list<...>"
     word = cursor.word("a type", known)
     if word.text in _SCALARS:
         return _SCALARS[word.text]

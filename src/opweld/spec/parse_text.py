@@ -15,7 +15,7 @@ from opweld.spec.source import Source
 _TOP_WORDS = ("package", "op", "internal")
 _OP_WORDS = (
     *("type", "input", "inout", "output", "attr", "validator"),
-    *("grad", "tangent", "batch", "autocast"),
+    *("grad", "tangent", "batch", "autocast", "effect", "nondeterministic"),
 )
 _EVOLUTION_WORDS = ("version", "since", "deprecated", "reserved", "upgrade")
 
@@ -161,6 +161,10 @@ class _Parser:
             case "autocast" if op.autocast is None:
                 policy = cursor.word("a policy", "write lower, float32 or promote")
                 self.op = replace(op, autocast=policy)
+            case "effect" if not op.effect:
+                self.op = replace(op, effect=True)
+            case "nondeterministic" if not op.nondeterministic:
+                self.op = replace(op, nondeterministic=True)
             case _:
                 raise SyntaxProblem(f"duplicate '{keyword.text}'", keyword.span, "keep one")
 
@@ -169,7 +173,11 @@ class _Parser:
         if cursor.at(*_EVOLUTION_WORDS):
             message = f"'{cursor.token.text}' is not supported by this release of opweld"
             return SyntaxProblem(message, cursor.span(), "remove it")
-        hint = suggest(cursor.token.text, _OP_WORDS, "an op has " + ", ".join(_OP_WORDS))
+        hint = suggest(
+            cursor.token.text,
+            (*_OP_WORDS, *parse_parts.TRAITS),
+            "an op has " + ", ".join(_OP_WORDS),
+        )
         if cursor.at("assert"):
             hint = "put it in a block: validator { assert ... }"
         return cursor.unexpected("a declaration", hint)
@@ -187,6 +195,7 @@ class _Parser:
 
     def _tensor(self, doc: str) -> m.Tensor:
         tensor = parse_parts.tensor(self.cursor, self._declared_name("write: input x : tensor"))
+        tensor = parse_parts.traits(self.cursor, tensor)
         return replace(tensor, doc=doc or self._trailing_doc())
 
     def _attr(self, doc: str) -> m.Attr:
@@ -196,9 +205,7 @@ class _Parser:
         default = parse_expr.literal(cursor) if cursor.accept("=") else None
         number = None
         if cursor.accept("@", right=True):
-            if not (cursor.token.text.isascii() and cursor.token.text.isdigit()):
-                raise cursor.unexpected("a field number", hint)
-            number = int(cursor.take().text[:20])
+            number = parse_parts.whole_number(cursor, "a field number", hint)
         doc = doc or self._trailing_doc()
         return m.Attr(name.text, declared, default, number, doc, span=name.span)
 

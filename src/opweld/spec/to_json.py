@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import hashlib
+import json
 import math
 from typing import Any
 
@@ -12,6 +14,16 @@ from opweld.spec.parse_json import FORMAT
 def package_to_json(package: m.Package) -> dict[str, Any]:
     ops = [_op(op) for op in package.ops]
     return _set(format=FORMAT, package=package.name, doc=package.doc, ops=ops)
+
+
+def signature_of(op: m.Op) -> str:
+    """A digest of all that a kernel may rely on. Kernels fit any op that has the same one."""
+    entry = _op(op)
+    for param in (*entry["inputs"], *entry.get("outputs", ()), *entry.get("attrs", ())):
+        param.pop("doc", None)
+    parts = [entry.get(key) for key in ("types", "inputs", "outputs", "attrs")]
+    parts.append([assertion.test.text for assertion in op.assertions])
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:16]
 
 
 def _op(op: m.Op) -> dict[str, Any]:
@@ -28,11 +40,19 @@ def _op(op: m.Op) -> dict[str, Any]:
         tangents=[rule.text for rule in op.tangents],
         batch=op.batch and op.batch.text,
         autocast=op.autocast and op.autocast.text,
+        effect=op.effect,
+        nondeterministic=op.nondeterministic,
     )
 
 
 def _tensor(tensor: m.Tensor) -> dict[str, Any]:
-    return _set(name=tensor.name, type=tensor.type_text, inout=tensor.mutable, doc=tensor.doc)
+    return _set(
+        name=tensor.name,
+        type=tensor.type_text,
+        traits=" ".join(tensor.traits.values()),
+        inout=tensor.mutable,
+        doc=tensor.doc,
+    )
 
 
 def _attr(attr: m.Attr) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 Kind = Literal[
@@ -16,6 +16,8 @@ class Type:
     item: Type | None = None  # of a list
     members: tuple[str, ...] = ()  # of an enum
     optional: bool = False
+    # A `symint` is an int to every rule; only hosts that trace treat it differently.
+    symbolic: bool = field(default=False, compare=False)
 
     @property
     def required(self) -> Type:
@@ -29,8 +31,13 @@ class Type:
     def innermost(self) -> Type:
         return self.item.innermost if self.item else self
 
+    @property
+    def depth(self) -> int:
+        """How many lists stand around the innermost type."""
+        return 1 + self.item.depth if self.item else 0
+
     def __str__(self) -> str:
-        text: str = self.kind
+        text: str = "symint" if self.symbolic else self.kind
         if self.kind == "list":
             text = f"list<{self.item}>"
         elif self.kind == "enum":
@@ -43,6 +50,7 @@ def list_of(item: Type) -> Type:
 
 
 INT = Type("int")
+SYMINT = Type("int", symbolic=True)
 FLOAT = Type("float")
 BOOL = Type("bool")
 STRING = Type("string")

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from opweld._errors import ValidationError
@@ -18,12 +19,19 @@ from opweld.spec.types import INT, SHAPE
 from opweld.spec.values import Refusal, TensorInfo, either, show
 
 
+@dataclass(frozen=True)
+class OpenSize:
+    """A size of an output that the kernel decides."""
+
+    bound: Any = None
+
+
 class CheckedCall:
     """One valid call.
 
     `args` are the inputs as TensorInfo (or a list of them, or None), then the coerced attributes.
     `holds` decides a condition; a host may answer True for one that only run time can decide.
-    `values` has everything that a rule can name; in `outputs`, a kernel-decided size is None.
+    `values` has everything that a rule can name; `outputs` is nested as the inputs are.
     """
 
     def __init__(
@@ -39,7 +47,8 @@ class CheckedCall:
             self._bind_sizes()
             self._check_assertions()
             self._check_computed_sizes()
-            self.outputs = [self._infer(output) for output in op.outputs]
+            self._check_intervals()
+            self.outputs = [self._output(output) for output in op.outputs]
         except Refusal as refusal:
             raise ValidationError(f"{package}.{op.name}: {refusal}") from None
 
@@ -89,7 +98,7 @@ class CheckedCall:
             for dim, found in _parts(declared, tensor):
                 if dim.kind in ("name", "leading"):
                     bound = self._bind(dim.text, found, label)
-                    if not self._same(bound, found):
+                    if not same(bound, found, self._holds):
                         why = f"with {_equation(dim, bound)} (from {self._origins[dim.text]})"
                         raise _bad_shape(declared, label, tensor, why)
 
@@ -102,16 +111,33 @@ class CheckedCall:
     def _check_computed_sizes(self) -> None:
         for declared, label, tensor in self._given():
             for dim, found in _parts(declared, tensor):
-                if dim.formula and not self._same(wanted := self._value(dim.formula), found):
+                if dim.formula and not same(wanted := self._value(dim.formula), found, self._holds):
                     literal = dim.text.isdigit()
                     why = "" if literal else f"with {_equation(dim, wanted)}"
                     raise _bad_shape(declared, label, tensor, why)
 
+    def _check_intervals(self) -> None:
+        """Only their ends: the elements are checked when the kernel is about to run."""
+        for declared in self._op.inputs:
+            if declared.values and self.values[declared.name] is not None:
+                self._value(declared.values.low)
+                self._value(declared.values.high)
+
+    def _output(self, output: m.Tensor) -> TensorInfo | list[TensorInfo] | None:
+        if output.condition and not self._value(output.condition):
+            return None
+        if output.loop is None:
+            return self._infer(output)
+        tensors = []
+        for self.values[output.loop.variable] in self._value(output.loop.items):
+            tensors.append(self._infer(output))
+        return tensors
+
     def _infer(self, output: m.Tensor) -> TensorInfo:
         shape: list[Any] = []
         for dim in output.shape or ():
-            if dim.kind == "open":
-                shape.append(None)
+            if dim.kind == "open" and dim.formula is None:
+                shape.append(OpenSize())
                 continue
             value = self._value(dim.formula) if dim.formula else self.values[dim.text]
             sizes = value if dim.variadic else [value]
@@ -120,19 +146,14 @@ class CheckedCall:
                     f"{output.name} would have a negative size: "
                     f"{_equation(dim, value)}{self._shown(dim.formula)}"
                 )
-            shape += sizes
+            shape += [OpenSize(value)] if dim.kind == "open" else sizes
         if len(shape) > limits.RANK:
             raise Refusal(f"{output.name} would have rank {len(shape)}; the limit is {limits.RANK}")
         if math.prod(size for size in shape if type(size) is int and size) >= 2**59:
-            known = [-1 if size is None else size for size in shape]
+            known = [-1 if isinstance(size, OpenSize) else size for size in shape]
             raise Refusal(f"{output.name} would be too large: {show(known, SHAPE)}")
         dtype = output.dtype_name
         return TensorInfo(self.values[dtype] if dtype in self._op.dispatch_key else dtype, shape)
-
-    def _same(self, a: Any, b: Any) -> bool:
-        if isinstance(a, list):
-            return len(a) == len(b) and all(map(self._same, a, b))
-        return self._holds(a == b)
 
     def _value(self, formula: Formula) -> Any:
         try:
@@ -150,6 +171,13 @@ class CheckedCall:
         return f" ({', '.join(pairs)})" if pairs else ""
 
 
+def same(a: Any, b: Any, holds: Callable[[Any], bool]) -> bool:
+    """Whether two sizes, or two lists of them, are equal."""
+    if isinstance(a, list):
+        return len(a) == len(b) and all(same(p, q, holds) for p, q in zip(a, b, strict=True))
+    return holds(a == b)
+
+
 def _parts(declared: m.Tensor, tensor: TensorInfo) -> Iterator[tuple[m.Dim, Any]]:
     """Each declared dim with the size, or the run of sizes, that it stands for."""
     placed = declared.placed_dims()
@@ -161,7 +189,7 @@ def _parts(declared: m.Tensor, tensor: TensorInfo) -> Iterator[tuple[m.Dim, Any]
 
 
 def _equation(dim: m.Dim, value: Any) -> str:
-    return f"{dim.text.removeprefix('*')} = {show(value, SHAPE if dim.variadic else INT)}"
+    return f"{dim.formula.text if dim.formula else dim.text} = {show(value, SHAPE if dim.variadic else INT)}"
 
 
 def _bad_shape(declared: m.Tensor, label: str, tensor: TensorInfo, why: str) -> Refusal:

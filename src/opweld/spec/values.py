@@ -66,6 +66,8 @@ def coerce(name: str, value: Any, wanted: Type) -> Any:
         return None
     is_bool = isinstance(value, bool) or _numpy_kind(value) == "b"
     match wanted.kind:
+        case "int" if wanted.symbolic and type(value).__name__ == "SymInt":
+            return value
         case "bool" if is_bool:
             return bool(value)
         case "int" if isinstance(value, numbers.Integral) and not is_bool:

@@ -45,7 +45,7 @@ struct Call : python::Call<Call> {
   bool read_tensor(PyObject* object, uint32_t flags, opweld_tensor& tensor) {
     if (!PyArray_CheckExact(object)) return false;
     auto* array = reinterpret_cast<PyArrayObject*>(object);
-    if ((flags & OPWELD_PARAM_MUTABLE) && !PyArray_ISWRITEABLE(array)) return false;
+    if ((flags & (OPWELD_PARAM_MUTABLE | python::kOut)) && !PyArray_ISWRITEABLE(array)) return false;
     const int rank = PyArray_NDIM(array);
     int64_t* numbers = arena_.make<int64_t>(2 * rank);
     tensor = {PyArray_DATA(array), {OPWELD_DEVICE_CPU, 0}, rank, {}, numbers, numbers + rank, 0};
@@ -77,8 +77,10 @@ struct Call : python::Call<Call> {
     Py_INCREF(reinterpret_cast<PyObject*>(descriptors[i]));
     static_assert(sizeof(npy_intp) == sizeof(int64_t));
     auto* shape = reinterpret_cast<npy_intp*>(tensor.shape);
+    npy_intp* strides = core::is_dense(tensor) ? nullptr : arena_.make<npy_intp>(tensor.ndim);
+    for (int d = 0; strides && d < tensor.ndim; ++d) strides[d] = tensor.strides[d] * core::item_size(tensor);
     PyObject* array = PyArray_NewFromDescr(&PyArray_Type, descriptors[i], tensor.ndim, shape,
-                                           nullptr, nullptr, 0, nullptr);
+                                           strides, nullptr, 0, nullptr);
     if (array) tensor.data = PyArray_DATA(reinterpret_cast<PyArrayObject*>(array));
     return array;
   }
@@ -98,9 +100,11 @@ PyObject* call(PyObject* self, PyObject* const* args, Py_ssize_t count) try {
   PyObject* plain = call.hold(python::call_with(caller.normalise, args, count));
   if (!plain) return nullptr;
   core::Arena arena;
+  count = PyTuple_Size(plain);
   PyObject** items = arena.make<PyObject*>(count);
   for (Py_ssize_t i = 0; i < count; ++i) items[i] = PyTuple_GetItem(plain, i);
-  if (call.read(items, count)) return call.run();
+  Call again(caller.function, caller.op);
+  if (again.read(items, count)) return again.run();
   return PyErr_Format(PyExc_SystemError, "%s: an argument cannot be read", caller.op.name);
 } catch (const std::bad_alloc&) {
   return PyErr_NoMemory();

@@ -1,6 +1,8 @@
 """PyTorch: each op is a dispatcher op, `torch.ops.<package>.<op>.v1`."""
 
-from opweld.hosts.torch.caller import caller
+from opweld.hosts.torch.caller import callers, normalise
+from opweld.hosts.torch.memory import memory_of, view
+from opweld.hosts.torch.override import install
 from opweld.hosts.torch.registry import on_load, register
 
-__all__ = ["caller", "on_load", "register"]
+__all__ = ["callers", "install", "memory_of", "normalise", "on_load", "register", "view"]

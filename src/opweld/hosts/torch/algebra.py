@@ -15,7 +15,29 @@ from opweld.hosts.torch.entry import Entry
 from opweld.hosts.torch.signature import DTYPES, info, to_torch
 from opweld.spec.values import TensorInfo
 
-_FUNCTIONS: dict[str, Callable[..., torch.Tensor]] = {"+": operator.add, "-": operator.sub}
+_FUNCTIONS: dict[str, Callable[..., torch.Tensor]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "/": operator.truediv,
+    "negate": operator.neg,
+    "matmul": torch.matmul,
+    "transpose": torch.transpose,
+    "reshape": torch.reshape,
+    "narrow": torch.narrow,
+    "sum_to": torch.Tensor.sum_to_size,
+    "broadcast_to": torch.broadcast_to,
+    "conj": torch.conj,
+    "cast": lambda tensor, dtype: tensor.to(DTYPES[dtype]),
+}
+
+
+def apply(function: str, args: list[Any]) -> TensorInfo:
+    return info(_FUNCTIONS[function](*(a.tensor if isinstance(a, TensorInfo) else a for a in args)))
+
+
+def apply_view(function: str, args: list[Any]) -> TensorInfo:
+    return info(args[0].tensor.view(args[1])) if function == "reshape" else apply(function, args)
 
 
 # An op's name, to the op and a function that calls it.
@@ -23,6 +45,7 @@ CallOp = Callable[[str], tuple[Entry, Callable[..., Any]]]
 
 
 class TorchAlgebra:
+    apply = staticmethod(apply)
     holds = staticmethod(private.holds)
 
     def __init__(self, call_op: CallOp, device: torch.device) -> None:
@@ -32,11 +55,6 @@ class TorchAlgebra:
         entry, call = self._call_op(op)
         result = call(*(to_torch(a, p.type) for p, a in zip(entry.op.params, args, strict=True)))
         return entry.as_result([map_tensors(info, y) for y in entry.as_tuple(result)])
-
-    def apply(self, function: str, args: list[Any]) -> TensorInfo:
-        return info(
-            _FUNCTIONS[function](*(a.tensor if isinstance(a, TensorInfo) else a for a in args))
-        )
 
     def zeros(self, like: TensorInfo) -> TensorInfo:
         return info(torch.zeros(like.shape, dtype=DTYPES[like.dtype], device=self._device))

@@ -11,7 +11,7 @@ import torch
 from opweld._errors import DispatchError
 from opweld.hosts.torch import native, private
 from opweld.hosts.torch.entry import Entry
-from opweld.hosts.torch.record import Layout, flatten, needing_grad, nest, select
+from opweld.hosts.torch.record import Layout, absent, flatten, needing_grad, nest, select
 from opweld.hosts.torch.rules import Rules
 
 # The forward pass of an op whose tensors are always the same ones, written out because loops over
@@ -19,7 +19,7 @@ from opweld.hosts.torch.rules import Rules
 _FIXED_FORWARD = """\
 def forward(ctx, {args}):
     {outputs} = result = run({args})
-    {saving}
+    {steps}
     ctx.record = (inputs, outputs, ({attrs}), ({metadata}), saved)
     return result
 """
@@ -36,15 +36,16 @@ class Autograd:
         # torch can follow a write to a view only through a Function's first input.
         self._order = sorted(enumerate(op.inputs), key=lambda pair: not pair[1].mutable)
         self._written = {tensor.name for tensor in op.inputs if tensor.mutable}
+        self._nondiff = {tensor.name for tensor in op.outputs if tensor.nondiff}
         self._function = self._make_function(self._forward)
         # Inside a Function nothing is being recorded, so there `_run` only computes.
-        self._run = native.direct(entry.function, entry.call, entry.call, has_autocast=False)
+        self._run = entry.direct(entry.call, entry.call, has_autocast=False)
         self._recorded = self._fixed_function() or (lambda *args: self._apply(self._run, args))
         self._attempt = self.direct(lambda *_: NotImplemented, has_autocast=False)
 
     def direct(self, otherwise: Callable[..., Any], has_autocast: bool) -> Callable[..., Any]:
         """The op with its gradient, bypassing the dispatcher where that changes nothing."""
-        return native.direct(self._entry.function, self._recorded, otherwise, has_autocast)
+        return self._entry.direct(self._recorded, otherwise, has_autocast)
 
     def kernel(self, keys: Any, args: list[Any]) -> Any:
         """For the Autograd key."""
@@ -64,6 +65,9 @@ class Autograd:
 
     def _apply(self, run: Callable[..., Any], args: Any) -> Any:
         tensors, layout = flatten((declared, args[i]) for i, declared in self._order)
+        if not (self._op.outputs or self._written):  # there is nothing to attach a node to
+            with private.BelowAutograd():
+                return run(*args)
         if self._written and torch.is_grad_enabled():
             self._refuse_leaves(tensors, layout)
         outputs: list[tuple[str, bool]] = []  # the forward pass fills it in
@@ -72,7 +76,7 @@ class Autograd:
             flat = private.apply_in_transform(self._function, *tensors, call)
         else:
             flat = self._function.apply(*tensors, (run, args, layout, outputs))
-        named = nest(flat, outputs)
+        named = absent(self._op.outputs) | nest(flat, outputs)
         return self._entry.as_result([named[output.name] for output in self._op.outputs])
 
     def _refuse_leaves(self, tensors: list[torch.Tensor], layout: Layout) -> None:
@@ -91,6 +95,8 @@ class Autograd:
         with private.BelowAutograd():
             result = run(*args)
         results, outputs[:] = flatten(zip(op.outputs, self._entry.as_tuple(result), strict=True))
+        if self._nondiff:
+            ctx.mark_non_differentiable(*select(self._nondiff, results, outputs))
         if dirty := select(self._written, tensors, inputs):
             ctx.mark_dirty(*dirty)
             results += dirty
@@ -113,7 +119,7 @@ class Autograd:
         """Only `direct` leads here, so no input has a tangent or is written."""
         op, rules = self._op, self._rules
         declared = (*op.inputs, *op.outputs)
-        if self._written or any(t.optional or t.variadic for t in declared):
+        if self._written or not op.outputs or any(t.optional or t.variadic for t in declared):
             return None
         layout = [(tensor.name, False) for tensor in declared]
         count = len(op.inputs)
@@ -126,13 +132,18 @@ class Autograd:
         args = [f"a{i}" for i in range(len(op.params))]
         outputs = [f"y{i}" for i in range(len(op.outputs))]
         tensors = [*args[:count], *outputs]
-        saving = _FIXED_SAVING.format(tensors=", ".join(tensors))
+        steps = ["saved = ()"]
+        if rules.saved_by_grads:
+            steps = [_FIXED_SAVING.format(tensors=", ".join(tensors))]
+        if len(outputs) > 1:
+            steps.append("ctx.set_materialize_grads(False)")
+        if nondiff := select(self._nondiff, outputs, layout[count:]):
+            steps.append(f"ctx.mark_non_differentiable({', '.join(nondiff)})")
         attrs = zip(op.attrs, args[count:], strict=True)
         source = _FIXED_FORWARD.format(
             args=", ".join(args),
             outputs=", ".join(outputs),
-            saving=(saving if rules.saved_by_grads else "saved = ()")
-            + "; ctx.set_materialize_grads(False)" * (len(outputs) > 1),
+            steps="\n    ".join(steps),
             attrs="".join(
                 f"frozen({v}), " if a.type.kind == "list" else f"{v}, " for a, v in attrs
             ),

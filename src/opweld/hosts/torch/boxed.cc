@@ -1,6 +1,7 @@
 // The kernel of every opweld op in torch's dispatcher. It needs no Python.
 #include <atomic>
 #include <utility>
+#include <vector>
 
 #include "../../core/arena.h"
 #include "tensors.h"
@@ -61,29 +62,48 @@ class Call {
     for (int i = 0; i < op_.attr_count; ++i) attrs[i] = take_attr(*op_.attrs[i], stack[op_.input_count + i]);
     if (problem_) raise(OPWELD_INVALID, std::string(name_) + ": " + culprit_ + problem_);
 
-    results_ = arena_.make<Owned*>(op_.output_count);
     request.inputs = inputs;
     request.attrs = attrs;
     request.host = this;
     request.allocate = [](void* call, int32_t output, opweld_tensor* tensor) {
       Call& self = *static_cast<Call*>(call);
-      self.results_[output] = self.own(allocate(*tensor));
-      return int(self.results_[output]->tensor == nullptr);
+      return int(self.own(allocate(*tensor), output)->tensor == nullptr);
     };
     use_torch_threads(request);
     if (const opweld_status status = opweld_call(function_, &request)) raise(status, opweld_last_error());
-    for (int i = 0; i < op_.output_count; ++i) {
-      stack[i] = reinterpret_cast<Value>(std::exchange(results_[i]->tensor, nullptr));
-    }
+    for (int i = 0; i < op_.output_count; ++i) stack[i] = give_output(i);
   }
 
  private:
   struct Owned {
     Tensor tensor;
+    int32_t output;  // -1 for an input
     Owned* next;
   };
 
-  Owned* own(Tensor tensor) { return owned_ = new (arena_.make<Owned>(1)) Owned{tensor, owned_}; }
+  Owned* own(Tensor tensor, int32_t output = -1) {
+    return owned_ = new (arena_.make<Owned>(1)) Owned{tensor, output, owned_};
+  }
+
+  // Hands an output's tensors over to torch.
+  Value give_output(int32_t output) {
+    std::vector<Value> newest_first;
+    for (Owned* owned = owned_; owned; owned = owned->next) {
+      if (owned->output == output) newest_first.push_back(Value(std::exchange(owned->tensor, nullptr)));
+    }
+    const uint32_t flags = op_.outputs[output]->flags;
+    if (flags & OPWELD_PARAM_LIST) {
+      StableListOpaque* list = nullptr;
+      shim.torch_new_list_reserve_size(newest_first.size(), &list);
+      for (size_t i = newest_first.size(); i-- > 0;) shim.torch_list_push_back(list, newest_first[i]);
+      return Value(list);
+    }
+    if (newest_first.empty()) return 0;
+    if (!(flags & OPWELD_PARAM_OPTIONAL)) return newest_first[0];
+    Value* box = nullptr;
+    shim.torch_new_stable_ivalue ? void(shim.torch_new_stable_ivalue(&box)) : void(box = new Value);
+    return *box = newest_first[0], Value(box);
+  }
 
   void note(const char* culprit, const char* problem) {
     if (!problem_) culprit_ = culprit, problem_ = problem;
@@ -170,7 +190,6 @@ class Call {
   const opweld_op& op_;
   const char *culprit_ = nullptr, *problem_ = nullptr;
   Owned* owned_ = nullptr;
-  Owned** results_ = nullptr;
   core::Arena arena_;
 };
 

@@ -2,35 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch.compiler import is_dynamo_compiling
 
+from opweld._errors import ValidationError
 from opweld.core.package import LoadedPackage
 from opweld.hosts import arguments
 from opweld.hosts.torch import native
 from opweld.hosts.torch.entry import Entry
 from opweld.hosts.torch.registry import binding_of
-from opweld.hosts.torch.signature import DTYPES, dtype_name, to_torch
+from opweld.hosts.torch.signature import DTYPES, dtype_name, info, to_torch
+from opweld.spec import limits
 from opweld.spec import model as m
-from opweld.spec.values import Refusal
+from opweld.spec.types import INT, Type
+from opweld.spec.values import Refusal, coerce
 
 
-def caller(package: LoadedPackage, op: str) -> Callable[..., Any]:
+def callers(package: LoadedPackage, schema: dict[str, Any]) -> tuple[Callable[..., Any], ...]:
     binding = binding_of(package)
-    entry = binding.entries[op]
+    entry = binding.entries[schema["op_type"]]
+    op, count = entry.op, len(entry.op.inputs)
 
     def dispatched(*args: Any) -> Any:
-        plain = arguments.normalise(package.name, entry.op, list(map(_pinned, args)), _tensor)
+        plain = normalise(package, op.name, args)
+        attrs = (to_torch(value, a.type) for a, value in zip(op.attrs, plain[count:], strict=True))
         try:
-            return entry.call(*_for_torch(entry.op, plain))
+            return entry.call(*plain[:count], *attrs)
         except (ValueError, RuntimeError) as error:
             raise native.translated(error) from error.__cause__
 
     traced = _traced(entry)
-    direct = binding.autograd[op].direct(dispatched, entry.op.autocast is not None)
+    direct = binding.autograd[op.name].direct(dispatched, op.autocast is not None)
 
     def call(*args: Any) -> Any:
         if is_dynamo_compiling():
@@ -39,7 +44,64 @@ def caller(package: LoadedPackage, op: str) -> Callable[..., Any]:
             binding.activate()
         return direct(*args)
 
-    return call
+    seeded = _seeded(op, call)
+    return seeded, _into(entry, seeded)
+
+
+def normalise(package: LoadedPackage, name: str, args: Sequence[Any]) -> list[Any]:
+    op = package.ops[name]
+    pinned = [_pinned(arg, param.type) for param, arg in zip(op.params, args, strict=True)]
+    return arguments.normalise(package.name, op, pinned, _tensor)
+
+
+def _seeded(op: m.Op, call: Callable[..., Any]) -> Callable[..., Any]:
+    """Seeds are drawn outside the op, as tensors. So it is a pure function, which a compiler may
+    run again, and checkpointing, vmap and `manual_seed` treat the draw as they do any other."""
+    seeds = tuple(i for i, tensor in enumerate(op.inputs) if tensor.seed)
+    probe = next(i for i, t in enumerate(op.inputs) if not (t.optional or t.seed))
+    is_list, highest = op.inputs[probe].variadic, limits.INT_MAX
+
+    def seeded(*args: Any) -> Any:
+        values = list(args)
+        device = (args[probe][0] if is_list else args[probe]).device
+        for i in seeds:
+            if values[i] is None:
+                values[i] = torch.randint(highest, (), device=device)
+            elif type(values[i]) is int and abs(values[i]) <= highest:
+                values[i] = torch.full((), values[i], dtype=torch.int64, device=device)
+        return call(*values)
+
+    return seeded if seeds else call
+
+
+def _into(entry: Entry, call: Callable[..., Any]) -> Callable[..., None]:
+    """`out=`. Where the kernel cannot write there itself, `copy_` does, so autograd follows."""
+    op, name, count = entry.op, entry.name, len(entry.op.params)
+    several = len(op.outputs) > 1
+
+    def without_out(*args: Any) -> Any:
+        return call(*args[:count])
+
+    direct = entry.direct(without_out, without_out, op.autocast is not None)
+
+    def into(outs: Sequence[Any], args: Sequence[Any]) -> None:
+        for out in outs:
+            if not isinstance(out, torch.Tensor):
+                raise ValidationError(
+                    f"{name}: out must be a torch tensor, got {arguments.describe(out)}"
+                )
+        result = call(*args) if is_dynamo_compiling() else direct(*args, *outs)
+        pairs = list(zip(outs, result if several else (result,), strict=True))
+        if any(out.shape != y.shape or out.dtype != y.dtype for out, y in pairs):
+            with arguments.refusals(entry.package, op.name):
+                arguments.check_out([(info(out), info(y)) for out, y in pairs])
+        for out, y in pairs:
+            if y is out:
+                torch.autograd.graph.increment_version(out)
+            else:
+                out.copy_(y)
+
+    return into
 
 
 def _traced(entry: Entry) -> Callable[..., Any]:
@@ -65,23 +127,21 @@ def _dtype(value: Any) -> Any:
     return DTYPES[value] if isinstance(value, str) else value
 
 
-def _for_torch(op: m.Op, plain: list[Any]) -> list[Any]:
-    count = len(op.inputs)
-    attrs = zip(op.attrs, plain[count:], strict=True)
-    return [*plain[:count], *(to_torch(value, attr.type) for attr, value in attrs)]
-
-
-def _pinned(value: Any) -> Any:
-    """A symbolic number's value, since an attribute is a constant of the traced graph."""
+def _pinned(value: Any, of: Type) -> Any:
+    """A symbolic number's value: unless it is a symint, an attribute is a constant of a trace."""
     if isinstance(value, list | tuple):
-        return [_pinned(item) for item in value]
+        return [_pinned(item, of.element) for item in value]
+    if of.kind == "int" and torch.jit.is_tracing() and isinstance(value, torch.Tensor):
+        return int(value)  # the tracer hands out sizes as tensors, and warns of this
     for symbolic, plain in ((torch.SymInt, int), (torch.SymFloat, float), (torch.SymBool, bool)):
-        if isinstance(value, symbolic):
+        if isinstance(value, symbolic) and not of.symbolic:
             return plain(value)
     return value
 
 
 def _tensor(declared: m.Tensor, label: str, value: Any) -> torch.Tensor:
+    if declared.seed and not isinstance(value, torch.Tensor):
+        return torch.tensor(coerce(label, 0 if value is None else value, INT))
     if not isinstance(value, torch.Tensor):
         raise Refusal(f"{label} must be a torch tensor, got {arguments.describe(value)}")
     if dtype_name(value.dtype) not in DTYPES:

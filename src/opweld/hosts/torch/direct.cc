@@ -72,7 +72,7 @@ struct Call : python::Call<Call> {
     shim.aoti_torch_is_defined(internals.tangent(impl, 0, tensor), &has_tangent);
     if (has_tangent || internals.is_neg(tensor) || internals.is_conj(tensor)) return false;
     // Tensors that stand for others, such as functional ones, have no data of their own.
-    if (describe(tensor, false, result) || !result.data) return false;
+    if (describe(tensor, flags & python::kOut, result) || !result.data) return false;
     requires_grad |= internals.requires_grad(impl);
     return result.device.type == OPWELD_DEVICE_CPU;
   }

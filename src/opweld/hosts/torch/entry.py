@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
-from opweld.hosts.torch import private
+from opweld.hosts.torch import native, private
 from opweld.hosts.torch.signature import OVERLOAD, Signature, from_torch
 from opweld.spec import model as m
 from opweld.spec.validate import CheckedCall
+
+
+def find_overload(package: str, op: m.Op) -> Any:
+    return getattr(getattr(getattr(torch.ops, package), op.function_name), OVERLOAD)
 
 
 class Entry:
@@ -20,10 +24,23 @@ class Entry:
         self.function = function  # the core's handle
         self.package, self.op, self.signature = package, op, signature
         self.name = f"{package}.{op.name}"
-        self.overload = getattr(getattr(getattr(torch.ops, package), op.function_name), OVERLOAD)
+        self.overload = find_overload(package, op)
         # Both take every argument by position; `redispatch` takes the dispatch keys first.
         self.call = signature.by_position(private.raw_call(self.overload))
         self.redispatch = signature.by_position(private.raw_redispatch(self.overload), leading=1)
+
+    def direct(
+        self, recorded: Callable[..., Any], otherwise: Callable[..., Any], has_autocast: bool
+    ) -> Callable[..., Any]:
+        """Runs a plain call without the dispatcher; one that needs a gradient goes to `recorded`."""
+        if self.op.is_view:
+            return otherwise
+        fast = native.direct(self.function, recorded, otherwise, has_autocast)
+        if not self.op.nondeterministic:
+            return fast
+        return lambda *args: (otherwise if torch.are_deterministic_algorithms_enabled() else fast)(
+            *args
+        )
 
     def values(self, args: Sequence[Any]) -> list[Any]:
         """The arguments as the spec's rules see them."""

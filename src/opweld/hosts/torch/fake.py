@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import torch
 
 from opweld._errors import ValidationError
-from opweld.hosts.arguments import tensors_in
+from opweld.hosts.arguments import map_tensors, tensors_in
+from opweld.hosts.torch import private
 from opweld.hosts.torch.entry import Entry
 from opweld.hosts.torch.signature import DTYPES
+from opweld.spec import model as m
+from opweld.spec.validate import OpenSize
 from opweld.spec.values import TensorInfo
 
 
@@ -25,10 +29,24 @@ def outputs(entry: Entry, args: list[Any]) -> Any:
                 f"{entry.name}: {name} must be on the same device as {first_name}"
             )
 
-    def empty(output: TensorInfo) -> torch.Tensor:
-        shape = [
-            torch.library.get_ctx().new_dynamic_size() if n is None else n for n in output.shape
-        ]
-        return torch.empty(shape, dtype=DTYPES[output.dtype], device=first.device)
+    def empty(declared: m.Tensor, output: TensorInfo) -> torch.Tensor:
+        shape = list(map(_size, output.shape))
+        order = list(range(len(shape)))
+        if declared.layout_name == "channels_last" and len(shape) > 2:
+            order.append(order.pop(1))
+        return torch.empty_permuted(shape, order, dtype=DTYPES[output.dtype], device=first.device)
 
-    return entry.as_result([empty(output) for output in call.outputs])
+    results = []
+    for declared, output in zip(entry.op.outputs, call.outputs, strict=True):
+        made = map_tensors(partial(empty, declared), output)
+        results.append([] if made is None and declared.variadic else made)
+    return entry.as_result(results)
+
+
+def _size(size: Any) -> Any:
+    if not isinstance(size, OpenSize):
+        return size
+    unknown = torch.library.get_ctx().new_dynamic_size()
+    if size.bound is not None:
+        private.bound_size(unknown, size.bound)
+    return unknown

@@ -69,7 +69,6 @@ with ThreadPoolExecutor(1) as _thread:
 def direct(
     function: int, recorded: Callable[..., Any], otherwise: Callable[..., Any], has_autocast: bool
 ) -> Callable[..., Any]:
-    """Runs a plain call itself; one that needs a gradient goes to `recorded`."""
     if not HAS_DIRECT:
         return otherwise
     return _direct.make_caller(function, recorded, otherwise, has_autocast)

@@ -39,6 +39,7 @@ BelowAutograd = _C._AutoDispatchBelowAutograd
 BelowInplaceOrView = _C._AutoDispatchBelowADInplaceOrView
 AFTER_AUTOGRAD = _C._after_autograd_keyset
 AFTER_INPLACE_OR_VIEW = _C._after_ADInplaceOrView_keyset
+AFTER_BACKEND_SELECT = _C._dispatch_keyset_full_after(_C.DispatchKey.BackendSelect)
 transforms_active = _C._are_functorch_transforms_active
 parse_schema = _C.parse_schema
 
@@ -70,6 +71,34 @@ def raw_redispatch(overload: Any) -> Callable[..., Any]:
 
 def is_defined(qualified_name: str) -> bool:
     return bool(_C._jit_get_schemas_for_operator(qualified_name))
+
+
+def is_composite(qualified_name: str) -> bool:
+    """Such an op gets its gradient from its parts, so a kernel for it would have none."""
+    return bool(
+        _C._dispatch_has_kernel_for_dispatch_key(qualified_name, "CompositeImplicitAutograd")
+    )
+
+
+def schema_of(overload: Any) -> Any:
+    return overload._schema
+
+
+def destroy(library: torch.library.Library) -> None:
+    library._destroy()
+
+
+def mark_effect(library: torch.library.Library, qualified_name: str, overload: Any) -> None:
+    """Compilers keep every call of the op, and keep them in order."""
+    from torch._library.effects import EffectType
+
+    library._register_effectful_op(qualified_name, EffectType.ORDERED)
+    torch.fx.node.has_side_effect(overload)
+
+
+def bound_size(size: Any, bound: Any) -> None:
+    """Tells tracing that a size which only the kernel knows is at most `bound`."""
+    torch._check(size <= bound)
 
 
 def apply_in_transform(function: Any, *args: Any) -> Any:

@@ -39,6 +39,11 @@ def flatten(pairs: Iterable[tuple[m.Tensor, Any]]) -> tuple[list[Any], list[tupl
     return tensors, layout
 
 
+def absent(tensors: Iterable[m.Tensor]) -> dict[str, Any]:
+    """What stands for each name when a row has none of its tensors."""
+    return {tensor.name: [] if tensor.variadic else None for tensor in tensors}
+
+
 def nest(flat: Sequence[Any], layout: Layout) -> dict[str, Any]:
     nested: dict[str, Any] = {}
     for item, (name, is_list) in zip(flat, layout, strict=True):

@@ -17,9 +17,9 @@ import torch
 
 from opweld._errors import DispatchError
 from opweld.core.package import LoadedPackage
-from opweld.hosts.torch import autocast, fake, mutation, native, private, vmap
+from opweld.hosts.torch import autocast, fake, marks, native, private, vmap
 from opweld.hosts.torch.autograd import Autograd
-from opweld.hosts.torch.entry import Entry
+from opweld.hosts.torch.entry import Entry, find_overload
 from opweld.hosts.torch.rules import Rules
 from opweld.hosts.torch.signature import OVERLOAD, Signature
 from opweld.spec import model as m
@@ -84,7 +84,8 @@ class Binding:
             for name, torch_op in zip(self.package.ops, self._torch_ops(), strict=True):
                 torch_op.owner.active = False
                 torch_op.owner, torch_op.name = self, name
-                native.rebind(torch_op.slot, self.entries[name].function)
+                if torch_op.slot is not None:
+                    native.rebind(torch_op.slot, self.entries[name].function)
                 torch_op.set_autocast(self.package.ops[name].autocast is not None)
             self.active = True
 
@@ -98,7 +99,14 @@ class _TorchOp:
         self.overload = overload = f"{op.function_name}.{OVERLOAD}"
         self.autocast: torch.library.Library | None = None
         self.library = library = torch.library.Library(package, "FRAGMENT")
-        library.define(signature.schema, tags=[torch.Tag.pt2_compliant_tag])
+        tags = [torch.Tag.pt2_compliant_tag]
+        tags += [torch.Tag.nondeterministic_bitwise] * op.nondeterministic
+        library.define(signature.schema, tags=tags)
+        self.slot: int | None = None
+        if op.is_view:
+            for key in ("CompositeImplicitAutograd", "FuncTorchBatchedDecomposition"):
+                library.impl(overload, self._kernel(marks.views), key)
+            return
         self.slot = native.implement(package, overload, owner.package.module.function(op.name))
 
         def autograd(keys: Any, *args: Any, **kwargs: Any) -> Any:
@@ -109,8 +117,13 @@ class _TorchOp:
         torch.library.register_fake(qualified, self._kernel(fake.outputs), lib=library)
         torch.library.register_vmap(qualified, self._kernel(vmap.run, 2), lib=library)
         if any(tensor.mutable for tensor in op.inputs):
-            bump = self._kernel(mutation.bump_versions, 1)
+            bump = self._kernel(marks.bump_versions, 1)
             library.impl(overload, bump, "ADInplaceOrView", with_keyset=True)
+        if op.nondeterministic:
+            check = self._kernel(marks.check_determinism, 1)
+            library.impl(overload, check, "BackendSelect", with_keyset=True)
+        if op.effect:
+            private.mark_effect(library, qualified, find_overload(package, op))
 
     def _kernel(self, function: Callable[..., Any], leading: int = 0) -> Callable[..., Any]:
         """Calls function(entry, *what torch puts first, all the arguments as a list)."""
@@ -163,12 +176,12 @@ def _key(package: LoadedPackage, op: m.Op) -> str:
 def _check_can_define(package: LoadedPackage, op: m.Op, signature: Signature) -> None:
     name, key = f"{package.name}.{op.name}", _key(package, op)
     if known := _ops.get(key):
-        if known.signature.schema != signature.schema:
+        if known.signature.identity != signature.identity:
             raise DispatchError(
                 f"{name}: its signature differs from the one that torch has registered, and a "
                 "registered signature cannot change. Restart the process, or rename the package.\n"
-                f"  registered: {known.signature.schema}  ({known.owner.package.origin})\n"
-                f"  now:        {signature.schema}  ({package.origin})"
+                f"  registered: {known.signature.identity}  ({known.owner.package.origin})\n"
+                f"  now:        {signature.identity}  ({package.origin})"
             )
         return
     if len(op.params) > _MAX_ARGUMENTS:

@@ -14,7 +14,7 @@ from opweld.hosts.derivatives import Derivatives
 from opweld.hosts.torch import private
 from opweld.hosts.torch.algebra import CallOp, TorchAlgebra, refuse_gradient
 from opweld.hosts.torch.entry import Entry
-from opweld.hosts.torch.record import Record, needing_grad, nest
+from opweld.hosts.torch.record import Record, absent, needing_grad, nest
 from opweld.hosts.torch.signature import from_torch, info
 from opweld.spec import dtypes
 
@@ -27,6 +27,7 @@ class Rules:
     ) -> None:
         op = self._op = entry.op
         self._call_op, self._serving = call_op, serving
+        self._nondiff = {tensor.name for tensor in op.outputs if tensor.nondiff}
         self.grads = Derivatives(entry.package, op, "grad")
         self.tangents = Derivatives(entry.package, op, "tangent")
         self.saved_by_grads = self.grads.saved([tensor.name for tensor in op.inputs])
@@ -36,7 +37,11 @@ class Rules:
         record, needs, rules = Record(*ctx.record), ctx.needs_input_grad, self.grads
         results: list[Any] = [None] * len(needs)
         pairs = zip(record.outputs, incoming, strict=True)
-        seeds = [(name, seed) for (name, _), seed in pairs if seed is not None]
+        seeds = [
+            (name, seed)
+            for (name, _), seed in pairs
+            if seed is not None and name not in self._nondiff
+        ]
         if not seeds:
             return tuple(results)
         covered = list(filter(rules.covers, needing_grad(record.inputs, needs)))
@@ -60,7 +65,9 @@ class Rules:
         record, rules = Record(*ctx.record), self.tangents
         count = len(record.inputs)
         names = [
-            name if record.info(count + i).dtype in dtypes.DIFFERENTIABLE else None
+            name
+            if record.info(count + i).dtype in dtypes.DIFFERENTIABLE and name not in self._nondiff
+            else None
             for i, (name, _) in enumerate(record.outputs)
         ]
         wanted = list(dict.fromkeys(filter(None, names)))
@@ -88,7 +95,7 @@ class Rules:
             info(next(kept)) if name in names else record.info(i)
             for i, (name, _) in enumerate(layout)
         ]
-        values = dict.fromkeys(tensor.name for tensor in (*op.inputs, *op.outputs))
+        values = dict.fromkeys(tensor.name for tensor in op.inputs) | absent(op.outputs)
         attrs = zip(op.attrs, record.attrs, strict=True)
         return values | nest(infos, layout) | {a.name: from_torch(v, a.type) for a, v in attrs}
 

@@ -36,6 +36,8 @@ using BoxedKernel = void (*)(Value* stack, uint64_t arguments, uint64_t results)
   X(aoti_torch_empty_strided, int64_t, const int64_t*, const int64_t*, int32_t, int32_t, int32_t, \
     AtenTensorOpaque**)                                                                          \
   X(aoti_torch_delete_tensor_object, AtenTensorOpaque*)                                          \
+  X(torch_new_list_reserve_size, size_t, StableListOpaque**) \
+  X(torch_list_push_back, StableListOpaque*, uint64_t) \
   X(torch_list_size, StableListOpaque*, size_t*)                                                 \
   X(torch_list_get_item, StableListOpaque*, size_t, uint64_t*)                                   \
   X(torch_delete_list, StableListOpaque*)                                                        \
@@ -48,8 +50,8 @@ using BoxedKernel = void (*)(Value* stack, uint64_t arguments, uint64_t results)
   X(aoti_torch_device_type_cuda, void)                                                           \
   X(aoti_torch_layout_strided, void)
 
-// New in torch 2.13. Before that, the box of an optional is freed with `delete`.
-#define OPWELD_TORCH_SHIM_OPTIONAL(X) X(torch_delete_stable_ivalue, uint64_t*)
+// New in torch 2.13. Before that, the box of an optional is made with `new` and freed with `delete`.
+#define OPWELD_TORCH_SHIM_OPTIONAL(X) X(torch_new_stable_ivalue, uint64_t**) X(torch_delete_stable_ivalue, uint64_t*)
 
 struct Shim {
   bool (*aoti_torch_grad_mode_is_enabled)();

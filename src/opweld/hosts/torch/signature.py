@@ -11,7 +11,9 @@ import torch
 from opweld.hosts.arguments import map_tensors
 from opweld.hosts.torch import private
 from opweld.spec import dtypes
+from opweld.spec import expr as e
 from opweld.spec import model as m
+from opweld.spec.check_tensors import viewed
 from opweld.spec.types import Type
 from opweld.spec.values import TensorInfo
 
@@ -63,7 +65,7 @@ class Signature:
         parts: list[str] = []
         for i, param in enumerate(op.params):
             if isinstance(param, m.Tensor):
-                kind, default = _tensor_type(param, i), None if i > last_required else _REQUIRED
+                kind, default = _tensor_type(op, param), None if i > last_required else _REQUIRED
             else:
                 kind, default = (
                     _attr_type(param.type),
@@ -78,9 +80,13 @@ class Signature:
                 self.positional = i
             parts.append(f"{kind} {param.name}" + (f"={spelled}" if spelled else ""))
             self.defaults.append(default)
-        results = ", ".join("Tensor" for _ in op.outputs)
+        results = ", ".join(_tensor_type(op, output) for output in op.outputs)
         results = results if len(op.outputs) == 1 else f"({results})"
         self.schema = f"{op.function_name}.{OVERLOAD}({', '.join(parts)}) -> {results}"
+        # All that is fixed once the op is registered.
+        self.identity = (
+            self.schema + " effect" * op.effect + " nondeterministic" * op.nondeterministic
+        )
 
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         """All arguments in order. torch leaves out those that equal their defaults."""
@@ -101,13 +107,24 @@ class Signature:
         return call
 
 
-def _tensor_type(tensor: m.Tensor, position: int) -> str:
-    text = f"Tensor(a{position}!)" if tensor.mutable else "Tensor"
+def _tensor_type(op: m.Op, tensor: m.Tensor) -> str:
+    bases = {y.name: e.mentioned_names(viewed(y.view.tree)).pop() for y in op.outputs if y.view}
+    base = bases.get(tensor.name, tensor.name)
+    text = "Tensor"
+    if tensor.mutable or base in bases.values():
+        position = [param.name for param in op.inputs].index(base)
+        text += f"(a{position}{'!' * tensor.mutable})"
     return text + ("[]" if tensor.variadic else "?" * tensor.optional)
 
 
 def _attr_type(of: Type) -> str:
-    text = f"{_attr_type(of.element)}[]" if of.kind == "list" else _SCALARS.get(of.kind, of.kind)
+    text = (
+        f"{_attr_type(of.element)}[]"
+        if of.kind == "list"
+        else "SymInt"
+        if of.symbolic
+        else _SCALARS.get(of.kind, of.kind)
+    )
     return text + "?" * of.optional
 
 

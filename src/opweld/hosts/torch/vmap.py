@@ -13,7 +13,7 @@ from opweld.hosts.arguments import map_tensors, tensors_in
 from opweld.hosts.torch import private
 from opweld.hosts.torch.entry import Entry
 from opweld.hosts.torch.signature import DTYPES, dtype_name, info
-from opweld.spec.validate import CheckedCall
+from opweld.spec.validate import CheckedCall, same
 from opweld.spec.values import TensorInfo
 
 
@@ -87,23 +87,23 @@ class _Mapped:
             return None
         layouts = []
         for declared, one, many in zip(self.op.outputs, call.outputs, whole.outputs, strict=True):
-            axis = _position(plan.axes[declared.name], len(one.shape))
-            split = [*one.shape[:axis], self.size, *one.shape[axis:]]
-            merged = (
-                [*split[:axis], self.size * split[axis + 1], *split[axis + 2 :]]
-                if plan.merged
-                else split
-            )
-            if len(merged) != len(many.shape) or not all(
-                private.holds(a == b) for a, b in zip(merged, many.shape, strict=True)
-            ):
+            samples, shapes = [*tensors_in(one)], [y.shape for y in tensors_in(many)]
+            axes = [_position(plan.axes[declared.name], len(y.shape)) for y in samples]
+            split = [
+                [*y.shape[:a], self.size, *y.shape[a:]] for y, a in zip(samples, axes, strict=True)
+            ]
+            expected = list(map(_merge, split, axes)) if plan.merged else split
+            if not same(expected, shapes, private.holds):
                 return None
-            layouts.append((split, axis))
+            layouts += zip(split, axes, strict=True)
+        pending = iter(layouts)
+
+        def unfold(y: torch.Tensor) -> torch.Tensor:
+            shape, axis = next(pending)
+            return y.reshape(shape).movedim(axis, 0)
+
         results = self.entry.as_tuple(self.entry.call(*inputs, *changed(self.attrs)))
-        return [
-            y.view(split).movedim(axis, 0)
-            for y, (split, axis) in zip(results, layouts, strict=True)
-        ]
+        return [map_tensors(unfold, y) for y in results]
 
     def _one_by_one(self, call: CheckedCall) -> list[Any]:
         entry = self.entry
@@ -113,14 +113,28 @@ class _Mapped:
             )
         if self.size == 0:
             like = next(tensor for arg in self.inputs for tensor in tensors_in(arg))
-            return [like.new_empty([0, *y.shape], dtype=DTYPES[y.dtype]) for y in call.outputs]
+
+            def empty(y: TensorInfo) -> torch.Tensor:
+                return like.new_empty([0, *y.shape], dtype=DTYPES[y.dtype])  # type: ignore[no-any-return]
+
+            return [map_tensors(empty, y) for y in call.outputs]
 
         def one(i: int) -> tuple[Any, ...]:
             inputs = self.each(lambda _, x, dim: x if dim is None else x.select(dim, i))
             return entry.as_tuple(entry.call(*inputs, *self.attrs))
 
-        return [torch.stack(column) for column in zip(*map(one, range(self.size)), strict=True)]
+        return [_stack(column) for column in zip(*map(one, range(self.size)), strict=True)]
 
 
 def _position(axis: int, rank: int) -> int:
     return axis if axis >= 0 else axis + rank
+
+
+def _merge(shape: list[Any], axis: int) -> list[Any]:
+    return [*shape[:axis], shape[axis] * shape[axis + 1], *shape[axis + 2 :]]
+
+
+def _stack(samples: tuple[Any, ...]) -> Any:
+    if isinstance(samples[0], list):
+        return [torch.stack(column) for column in zip(*samples, strict=True)]
+    return None if samples[0] is None else torch.stack(samples)

@@ -45,7 +45,9 @@ enum {
   OPWELD_CODE_FLOAT = 2,
   OPWELD_CODE_BFLOAT = 4,
   OPWELD_CODE_COMPLEX = 5,
-  OPWELD_CODE_BOOL = 6
+  OPWELD_CODE_BOOL = 6,
+  OPWELD_CODE_FLOAT8_E4M3FN = 10,
+  OPWELD_CODE_FLOAT8_E5M2 = 12
 };
 
 typedef struct {
@@ -114,9 +116,14 @@ struct opweld_context {
 
   /* Records why the call fails. The first report wins. Any thread may call it. */
   void (*fail)(opweld_context*, opweld_status, const char* message, size_t length);
-  /* For prepare: adds a tensor to an output. A size of -1 is left to the kernel. */
+  /* For prepare: adds a tensor to an output. A negative size s is left to the kernel: -1 with no
+   * bound, otherwise with the bound -2 - s. */
   opweld_status (*declare_output)(opweld_context*, int32_t output, opweld_dtype, int32_t ndim,
                                   const int64_t* shape);
+  /* For prepare: has the loader check that an input's elements lie between low and high. The
+   * high end is allowed only if `closed`. `text` is for the message, and must outlive the call. */
+  opweld_status (*limit_values)(opweld_context*, int32_t input, int64_t low, int64_t high,
+                                int32_t closed, const char* text);
   /* For a kernel, outside parallel_for: gives the sizes that were left to it, and allocates. */
   opweld_status (*allocate_output)(opweld_context*, opweld_tensor* output, int32_t count,
                                    const int64_t* sizes);
@@ -133,13 +140,26 @@ struct opweld_context {
 enum {
   OPWELD_PARAM_OPTIONAL = 1 << 0,
   OPWELD_PARAM_LIST = 1 << 1, /* of tensors */
-  OPWELD_PARAM_MUTABLE = 1 << 2
+  OPWELD_PARAM_MUTABLE = 1 << 2,
+  OPWELD_PARAM_STRICT = 1 << 3, /* refuse an input that would need a copy */
+  OPWELD_PARAM_ZEROS = 1 << 4   /* the output starts as zeros */
+};
+
+/* A kernel has one of the first two. A tensor may have its own. */
+enum {
+  OPWELD_LAYOUT_CONTIGUOUS = 0,
+  OPWELD_LAYOUT_STRIDED = 1,
+  OPWELD_LAYOUT_ROWS = 2,          /* the last stride is 1 */
+  OPWELD_LAYOUT_CHANNELS_LAST = 3, /* dense, with dim 1 moved to the end */
+  OPWELD_LAYOUT_OF_KERNEL = -1     /* for an output: contiguous */
 };
 
 typedef struct {
   size_t struct_size;
   const char* name;
   uint32_t flags;
+  int32_t layout;
+  int32_t alignment; /* of the data, and with ROWS of each row, in bytes; 0: the element's */
 } opweld_tensor_param;
 
 typedef struct {
@@ -152,6 +172,8 @@ typedef struct {
   const opweld_value* default_value; /* NULL if the attribute is required */
 } opweld_attr_param;
 
+enum { OPWELD_OP_VIEW = 1 << 0 /* its outputs are views of its inputs; it has no kernel */ };
+
 typedef struct {
   size_t struct_size;
   const char* name;
@@ -163,9 +185,8 @@ typedef struct {
   /* Validates the call, sets its key and declares its outputs. Never reads a tensor's data. */
   opweld_status (*prepare)(opweld_context*, void* user_data);
   void* user_data;
+  const char* signature; /* equal for two ops if the kernels of one fit the other */
 } opweld_op;
-
-enum { OPWELD_LAYOUT_CONTIGUOUS = 0, OPWELD_LAYOUT_STRIDED = 1 };
 
 typedef struct {
   size_t struct_size;

@@ -19,6 +19,8 @@ namespace opweld {
   X(uint16, "uint16", OPWELD_CODE_UINT, 16)          \
   X(uint32, "uint32", OPWELD_CODE_UINT, 32)          \
   X(uint64, "uint64", OPWELD_CODE_UINT, 64)          \
+  X(float8_e4m3fn, "float8_e4m3fn", OPWELD_CODE_FLOAT8_E4M3FN, 8) \
+  X(float8_e5m2, "float8_e5m2", OPWELD_CODE_FLOAT8_E5M2, 8) \
   X(float16, "float16", OPWELD_CODE_FLOAT, 16)       \
   X(bfloat16, "bfloat16", OPWELD_CODE_BFLOAT, 16)    \
   X(float32, "float32", OPWELD_CODE_FLOAT, 32)       \
@@ -75,9 +77,10 @@ inline To bit_cast(From from) {
   return to;
 }
 
-// A float with one sign bit, E exponent bits and M mantissa bits, laid out as IEEE 754 does.
-// The conversions have no branches, so that loops over them vectorise.
-template <class Bits, int E, int M>
+// A float with one sign bit, E exponent bits and M mantissa bits, laid out as IEEE 754 does. A
+// Finite one spends its top exponent on numbers: it has no infinity, and one NaN, which overflow
+// gives too. The conversions have no branches, so that loops over them vectorise.
+template <class Bits, int E, int M, bool Finite = false>
 struct SmallFloat {
   Bits bits;
 
@@ -102,7 +105,7 @@ struct SmallFloat {
  private:
   static constexpr int kDropped = 23 - M;
   static constexpr uint32_t kSign = 1u << (E + M);
-  static constexpr uint32_t kInfinity = ((1u << E) - 1) << M;
+  static constexpr uint32_t kInfinity = Finite ? kSign - 1 : ((1u << E) - 1) << M;
   static constexpr uint32_t kRebias = uint32_t(128 - (1 << (E - 1))) << 23;
   static constexpr uint32_t kSmallestNormal = kRebias + (1u << 23);
 
@@ -128,6 +131,8 @@ struct SmallFloat {
 }  // namespace detail
 
 // Storage types. They read as float; write them with T(value) or by assigning a float.
+using float8_e4m3fn = detail::SmallFloat<uint8_t, 4, 3, true>;
+using float8_e5m2 = detail::SmallFloat<uint8_t, 5, 2>;
 using float16 = detail::SmallFloat<uint16_t, 5, 10>;
 using bfloat16 = detail::SmallFloat<uint16_t, 8, 7>;
 
@@ -137,8 +142,8 @@ template <class T>
 struct Accumulator {
   using type = T;
 };
-template <class Bits, int E, int M>
-struct Accumulator<SmallFloat<Bits, E, M>> {
+template <class Bits, int E, int M, bool Finite>
+struct Accumulator<SmallFloat<Bits, E, M, Finite>> {
   using type = float;
 };
 
@@ -155,6 +160,8 @@ constexpr DType dtype_of() {
   constexpr size_t bits = 8 * sizeof(T);
   if (std::is_same_v<T, bool>) return DType::bool_;
   if (std::is_same_v<T, char>) return DType();  // its sign differs between platforms
+  if (std::is_same_v<T, float8_e4m3fn>) return DType::float8_e4m3fn;
+  if (std::is_same_v<T, float8_e5m2>) return DType::float8_e5m2;
   if (std::is_same_v<T, float16>) return DType::float16;
   if (std::is_same_v<T, bfloat16>) return DType::bfloat16;
   if (kIsComplex<T>) return make_dtype(OPWELD_CODE_COMPLEX, bits);

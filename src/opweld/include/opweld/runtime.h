@@ -31,8 +31,8 @@ typedef struct {
 
   void* host; /* passed to the callbacks */
 
-  /* Called once for each output tensor, on the calling thread. Sets tensor->data to dense memory
-   * for its dtype and shape, and returns 0. The memory is the caller's, also if the call fails.
+  /* Called once for each output tensor, on the calling thread. Sets tensor->data to memory for
+   * its elements, which have no gaps between them, and returns 0. The memory is the caller's, also if the call fails.
    * The shape is valid only during the callback. */
   int (*allocate)(void* host, int32_t output, opweld_tensor* tensor);
 
@@ -57,8 +57,34 @@ OPWELD_EXPORT const opweld_op* opweld_function_op(const opweld_function*);
 OPWELD_EXPORT opweld_status opweld_call(const opweld_function*, const opweld_request*);
 
 /* Only validates and infers. It needs no data, and shows each output to `allocate`, which need
- * not allocate. A size that the kernel decides is -1. */
+ * not allocate. A size that the kernel decides is negative, as in declare_output. */
 OPWELD_EXPORT opweld_status opweld_infer(const opweld_function*, const opweld_request*);
+
+/* Sets *text to which kernel would run and why, or on failure to the reason. Nothing is allocated
+ * or run. The text is valid until the thread's next failure or explanation. */
+OPWELD_EXPORT opweld_status opweld_explain(const opweld_function*, const opweld_request*, const char** text);
+
+/* A module for a library that the caller has put together in memory, and keeps for good. */
+OPWELD_EXPORT const opweld_module* opweld_adopt(const opweld_library*, const char* origin);
+
+/* Adds a library's kernels to a module's ops, in place of any that were added under the same
+ * `origin`; NULL only removes those. A clash with another kernel changes nothing. */
+OPWELD_EXPORT opweld_status opweld_extend(const opweld_module*, const opweld_library*, const char* origin);
+
+/* A valid call of any op, with its outputs of known size allocated. */
+typedef struct opweld_boxed_call opweld_boxed_call;
+struct opweld_boxed_call {
+  size_t struct_size;
+  const opweld_function* function;
+  const opweld_kernel* kernel; /* NULL if none takes the call */
+  opweld_context* context;
+  opweld_status (*proceed)(const opweld_boxed_call*); /* runs the kernel, or fails for lack of one */
+};
+
+typedef opweld_status (*opweld_fallback)(const opweld_boxed_call*, void* user_data);
+
+/* Sends every call in the process to `fallback`, which proceeds or computes. NULL ends that. */
+OPWELD_EXPORT void opweld_set_fallback(opweld_fallback fallback, void* user_data);
 
 /* Why the last failure on this thread happened. Valid until the thread's next failure. */
 OPWELD_EXPORT const char* opweld_last_error(void);

@@ -82,13 +82,17 @@ struct Out : detail::DenseView<T> {
   using detail::DenseView<T>::DenseView;
 };
 
-// As the caller laid them out. A stride may be zero or negative.
+// Reached through data() and stride(). An input's stride may be zero or negative.
 template <class T>
 struct StridedIn : detail::TensorView<const T> {
   using detail::TensorView<const T>::TensorView;
 };
 template <class T>
 struct StridedInOut : detail::TensorView<T> {
+  using detail::TensorView<T>::TensorView;
+};
+template <class T>
+struct StridedOut : detail::TensorView<T> {
   using detail::TensorView<T>::TensorView;
 };
 

@@ -136,6 +136,10 @@ struct Bound {
   Label origin{};
 };
 
+// Sizes of an output that are left to the kernel, as the ABI spells them.
+inline constexpr Int kOpen = -1;
+inline Int at_most(Int bound) { return bound == INT64_MAX ? kOpen : -2 - bound; }
+
 class Call {
  public:
   Call(opweld_context* raw, const opweld_op& op) : raw_(raw), op_(op) {}
@@ -242,6 +246,10 @@ class Call {
     refuse({"requires ", Plain{formula.text}, formula});
   }
 
+  void limit_values(int input, const char* text, bool closed, const Shape& ends) const {
+    if (raw_->limit_values(raw_, input, ends[0], ends[1], closed, text)) throw Stop();
+  }
+
   // ---- Outputs ----
 
   // One computed size of an output, or a run of them.
@@ -261,7 +269,8 @@ class Call {
     Int numel = 1;
     for (Int size : shape) {
       if (size > 0 && (__builtin_mul_overflow(numel, size, &numel) || numel >= Int(1) << 59)) {
-        refuse({name, " would be too large: ", shape});
+        refuse({name, " would be too large: ",
+                collect<Int>(shape, [](Int n) { return n < 0 ? kOpen : n; })});
       }
     }
     if (raw_->declare_output(raw_, i, to_abi(dtype), int32_t(shape.size()), shape.begin())) {

@@ -1,0 +1,113 @@
+"""What an op's function can do besides being called, and `opweld.fallback`."""
+
+from __future__ import annotations
+
+import inspect
+import itertools
+import math
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+from opweld import hosts
+from opweld._errors import DispatchError
+from opweld.core import abi, marshal, python_kernels
+from opweld.core.package import LoadedPackage
+from opweld.hosts.arguments import map_tensors
+from opweld.spec import model as m
+from opweld.spec.types import DTYPE
+from opweld.spec.values import Refusal, coerce, either
+
+_MOST_KEYS = 4096
+
+
+class Methods:
+    def __init__(
+        self, package: LoadedPackage, op: str, function: Any, host_of: Callable[..., str]
+    ) -> None:
+        self._package, self._op = package, package.ops[op]
+        self._function, self._host_of = function, host_of
+        self._name = f"{package.name}.{op}"
+
+    def explain(self, *args: Any, **kwargs: Any) -> str:
+        op = self._op
+        bound = inspect.signature(self._function).bind(*args, **kwargs)
+        bound.apply_defaults()
+        given = [bound.arguments[param.name] for param in op.params]
+        host = hosts.adapter(self._host_of(given))
+        plain = host.normalise(self._package, op.name, given)
+        inputs = [map_tensors(host.memory_of, value) for value in plain[: len(op.inputs)]]
+        function = self._package.module.function(op.name)
+        return marshal.explain(function, op, [*inputs, *plain[len(op.inputs) :]])
+
+    def kernel(
+        self,
+        function: Callable[..., None] | None = None,
+        /,
+        *,
+        backend: str = "CPU",
+        layout: str = "CONTIGUOUS",
+        dtypes: Iterable[Any] | None = None,
+        arrays: str = "numpy",
+    ) -> Any:
+        op = self._op
+        try:
+            for what, value, choices in (
+                ("backend", backend, tuple(abi.BACKENDS)),
+                ("layout", layout, abi.KERNEL_LAYOUTS),
+            ):
+                if value not in choices:
+                    raise Refusal(f"{what} must be {either(choices)}, got {value!r}")
+            if op.is_view:
+                raise Refusal("its outputs are views, so it takes no kernel")
+            if backend != "CPU" and arrays == "numpy":
+                raise Refusal(f'NumPy has no {backend} arrays; pass arrays="torch"')
+            keys = _keys(op, dtypes)
+        except Refusal as refusal:
+            raise DispatchError(f"{self._name}: {refusal}") from None
+        view = hosts.adapter(arrays).view
+
+        def register(function: Callable[..., None]) -> Any:
+            self._check_signature(function)
+            python_kernels.add_kernel(self._package, op, function, backend, layout, keys, view)
+            return self._function
+
+        return register if function is None else register(function)
+
+    def _check_signature(self, function: Callable[..., None]) -> None:
+        tensors = [tensor.name for tensor in (*self._op.inputs, *self._op.outputs)]
+        attrs = [attr.name for attr in self._op.attrs]
+        try:
+            inspect.signature(function).bind(*tensors, **dict.fromkeys(attrs))
+        except (TypeError, ValueError) as error:
+            wanted = ", ".join(tensors + attrs)
+            raise DispatchError(f"{self._name}: a kernel must take ({wanted}): {error}") from None
+
+    def install(self, target: str, arguments: Callable[..., Any] | None = None) -> Any:
+        host: Any = hosts.adapter("torch")
+        return host.install(self._package, self._op, self._function, target, arguments)
+
+
+def _keys(op: m.Op, dtypes: Iterable[Any] | None) -> Sequence[tuple[str, ...]]:
+    allowed = op.dispatch_key
+    if dtypes is None:
+        if math.prod(map(len, allowed.values())) > _MOST_KEYS:
+            raise Refusal("it has too many combinations of dtypes; list some with dtypes=[...]")
+        return list(itertools.product(*allowed.values()))
+    if isinstance(dtypes, str) or not isinstance(dtypes, Iterable):
+        raise Refusal(f"dtypes must be a list, got {dtypes!r}")
+    keys = []
+    for listed in dtypes:
+        items = listed if isinstance(listed, tuple) else (listed,) * len(allowed)
+        if len(items) != len(allowed):
+            raise Refusal(f"a tuple in dtypes needs {len(allowed)} dtypes, got {listed!r}")
+        key = tuple(coerce("each of dtypes", item, DTYPE) for item in items)
+        for (variable, choices), dtype in zip(allowed.items(), key, strict=True):
+            if dtype not in choices:
+                raise Refusal(f"{variable} must be {either(choices)}, got {dtype}")
+        keys.append(key)
+    return keys
+
+
+def fallback(handler: Callable[[Any], None], arrays: str) -> AbstractContextManager[None]:
+    return python_kernels.fallback(handler, hosts.adapter(arrays).view)

@@ -1,0 +1,127 @@
+// Boxed fallbacks: functions that see the calls of every op. Logging and the NaN check are two.
+#include <cstdio>
+
+#include "call.h"
+
+namespace opweld::core {
+namespace {
+
+struct Fallback {
+  opweld_fallback function;
+  void* user_data;
+};
+
+struct Step : opweld_boxed_call {
+  const Kernel* chosen;
+  int32_t layout;
+  const Fallback *rest, *end;
+};
+
+opweld_status report(opweld_context* context, opweld_status status, const Text& message) {
+  context->fail(context, status, message.data(), message.size());
+  return status;
+}
+
+opweld_status proceed(const opweld_boxed_call* call) try {
+  Step step = *static_cast<const Step*>(call);
+  opweld_context* context = step.context;
+  if (step.rest != step.end) {
+    const Fallback& next = *step.rest++;
+    return next.function(&step, next.user_data);
+  }
+  if (step.kernel) return step.kernel->run(context, step.kernel->user_data);
+  return report(context, OPWELD_NO_KERNEL, describe_miss(*step.function, context->device.type, step.layout, context->key));
+} catch (const std::bad_alloc&) {
+  return OPWELD_NO_MEMORY;
+}
+
+opweld_status log_call(const opweld_boxed_call* call, void*) {
+  const Kernel* kernel = static_cast<const Step*>(call)->chosen;
+  const Text line = text("opweld: ", describe_call(*call->function, *call->context), " -> ",
+                         kernel ? describe_kernel(*call->function, *kernel) : text("the fallback"), '\n');
+  std::fwrite(line.data(), 1, line.size(), stderr);  // first, so that a crash shows its call
+  return call->proceed(call);
+}
+
+template <class T, int Parts = 1>
+int64_t find_nan(const opweld_tensor& tensor) {
+  constexpr int64_t kChunk = 512;
+  T chunk[kChunk * Parts];
+  for (int64_t begin = 0, total = numel(tensor); begin < total; begin += kChunk) {
+    const int64_t count = std::min(kChunk, total - begin);
+    gather(tensor, begin, begin + count, chunk);
+    for (int64_t i = 0; i < count * Parts; ++i) {
+      if (__builtin_isnan(acc_t<T>(chunk[i]))) return begin + i / Parts;
+    }
+  }
+  return -1;
+}
+
+// The flat index of the first NaN, or -1.
+int64_t first_nan(const opweld_tensor& tensor) {
+  if (tensor.device.type != OPWELD_DEVICE_CPU || is_unsized(tensor)) return -1;
+  switch (detail::from_abi(tensor.dtype)) {
+    case DType::float8_e4m3fn: return find_nan<float8_e4m3fn>(tensor);
+    case DType::float8_e5m2: return find_nan<float8_e5m2>(tensor);
+    case DType::float16: return find_nan<float16>(tensor);
+    case DType::bfloat16: return find_nan<bfloat16>(tensor);
+    case DType::float32: return find_nan<float>(tensor);
+    case DType::float64: return find_nan<double>(tensor);
+    case DType::complex64: return find_nan<float, 2>(tensor);
+    case DType::complex128: return find_nan<double, 2>(tensor);
+    default: return -1;
+  }
+}
+
+opweld_status check_nan(const opweld_boxed_call* call, void*) {
+  const opweld_op& op = *call->function->op;
+  opweld_context* context = call->context;
+  Text cause;
+  each_tensor(context->inputs, op.input_count, [&](int32_t i, const opweld_tensor& tensor) {
+    if (!cause.size() && first_nan(tensor) >= 0) cause << op.inputs[i]->name << " had one already";
+  });
+  opweld_status status = call->proceed(call);
+  const auto check = [&](const opweld_tensor_param& param, const opweld_tensor& tensor) {
+    const int64_t index = status == OPWELD_OK ? first_nan(tensor) : -1;
+    if (index < 0) return;
+    status = report(context, OPWELD_FAILED,
+                    text(param.name, " has a NaN at flat index ", index, ", and ",
+                         cause.size() ? cause.data() : "no input had one", ": ", describe_call(*call->function, *context)));
+  };
+  each_tensor(context->outputs, op.output_count,
+              [&](int32_t i, const opweld_tensor& tensor) { check(*op.outputs[i], tensor); });
+  each_tensor(context->inputs, op.input_count, [&](int32_t i, const opweld_tensor& tensor) {
+    if (op.inputs[i]->flags & OPWELD_PARAM_MUTABLE) check(*op.inputs[i], tensor);
+  });
+  return status;
+}
+
+bool is_set(const char* variable) {
+  const char* value = getenv(variable);
+  return value && *value && strcmp(value, "0") != 0;
+}
+
+std::atomic<const Fallback*> user_fallback{nullptr};
+
+}  // namespace
+
+bool has_user_fallback() { return user_fallback.load(); }
+
+opweld_status run_with_fallbacks(const opweld_function& function, const Kernel* kernel, int32_t layout,
+                                 opweld_context* context) {
+  static const bool logs = is_set("OPWELD_LOG"), checks = is_set("OPWELD_CHECK_NAN");
+  Fallback chain[3], *end = chain;
+  if (logs) *end++ = {log_call, nullptr};
+  if (checks) *end++ = {check_nan, nullptr};
+  if (const Fallback* user = user_fallback.load(std::memory_order_acquire)) *end++ = *user;
+  const Step first{{sizeof(opweld_boxed_call), &function, kernel ? kernel->abi : nullptr, context, proceed},
+                   kernel, layout, chain, end};
+  return proceed(&first);
+}
+
+}  // namespace opweld::core
+
+void opweld_set_fallback(opweld_fallback function, void* user_data) {
+  // The last one is never freed: another thread may be inside it.
+  opweld::core::user_fallback = function ? new opweld::core::Fallback{function, user_data} : nullptr;
+}

@@ -1,0 +1,112 @@
+"""A package that has no C++ source: validated by the Python evaluator, so it needs no compiler."""
+
+from __future__ import annotations
+
+import ctypes as c
+import functools
+import json
+import os
+from typing import Any
+
+from opweld._errors import BuildError, ValidationError
+from opweld._version import MANIFEST_FORMAT
+from opweld.core import abi, marshal
+from opweld.core.binding import Module, last_error, runtime
+from opweld.spec import limits
+from opweld.spec import model as m
+from opweld.spec.evaluate import evaluate
+from opweld.spec.read import read_package
+from opweld.spec.to_json import package_to_json, signature_of
+from opweld.spec.validate import CheckedCall, OpenSize
+from opweld.spec.values import TensorInfo
+
+ISA = "python"
+_libraries: list[Any] = []  # the core points into them for good
+
+
+@functools.cache
+def interpreted_module(specs: tuple[tuple[str, bytes], ...], origin: str) -> Module:
+    package = read_package(specs)
+    manifest = {"format": MANIFEST_FORMAT, "schema": package_to_json(package)}
+    ops = abi.pointers(abi.Op, [_op(package.name, op) for op in package.ops])
+    text = package.name, json.dumps(manifest), ISA
+    _libraries.append(abi.make(abi.Library, None, *map(str.encode, text), len(ops), 0, ops))
+    handle = runtime().opweld_adopt(_libraries[-1], os.fsencode(origin))
+    if not handle:
+        raise BuildError(last_error())
+    return Module(handle, origin, ISA, manifest)
+
+
+def _op(package: str, op: m.Op) -> Any:
+    intervals = {
+        i: (t, t.values, t.values.text.encode()) for i, t in enumerate(op.inputs) if t.values
+    }
+
+    def describe(_: m.Tensor, tensor: Any) -> TensorInfo:
+        return TensorInfo(marshal.DTYPE_NAMES[tensor.dtype], tensor.shape[: tensor.ndim])
+
+    def prepare(pointer: Any) -> int:
+        context = pointer.contents
+        args = marshal.read_args(context.inputs, op.inputs, describe)
+        call = CheckedCall(package, op, args + marshal.read_attrs(context.attrs, op))
+        for i, name in enumerate(op.dispatch_key):
+            context.key[i] = marshal.DTYPES[call.values[name]] if name in call.values else 0
+        for i, (tensor, interval, text) in intervals.items():
+            if call.values[tensor.name] is not None:
+                low, high = (
+                    evaluate(end.tree, call.values) for end in (interval.low, interval.high)
+                )
+                context.limit_values(pointer, i, low, high, interval.closed, text)
+        for i, output in enumerate(call.outputs):
+            for info in output if isinstance(output, list) else filter(None, [output]):
+                shape = abi.array(c.c_int64, list(map(_size, info.shape)))
+                context.declare_output(pointer, i, marshal.DTYPES[info.dtype], len(shape), shape)
+        return abi.OK
+
+    def guarded(pointer: Any, _: Any) -> int:
+        try:
+            return prepare(pointer)
+        except ValidationError as error:  # the core adds the op's name
+            return marshal.fail(pointer, abi.INVALID, str(error).partition(": ")[2])
+        except BaseException as error:  # ctypes would only print it
+            return marshal.fail(pointer, abi.FAILED, repr(error))
+
+    return abi.make(
+        abi.Op,
+        op.name.encode(),
+        abi.OP_VIEW * op.is_view,
+        *map(len, (op.inputs, op.outputs, op.attrs, op.dispatch_key)),
+        abi.pointers(abi.TensorParam, list(map(_tensor_param, op.inputs))),
+        abi.pointers(abi.TensorParam, list(map(_tensor_param, op.outputs))),
+        abi.pointers(abi.AttrParam, list(map(_attr_param, op.attrs))),
+        abi.Step(guarded),
+        signature=signature_of(op).encode(),
+    )
+
+
+def _size(size: Any) -> int:
+    if not isinstance(size, OpenSize):
+        return int(size)
+    return -1 if size.bound in (None, limits.INT_MAX) else int(-2 - size.bound)
+
+
+def _tensor_param(t: m.Tensor) -> Any:
+    flags = abi.OPTIONAL * t.optional | abi.LIST * t.variadic | abi.MUTABLE * t.mutable
+    flags |= abi.STRICT * t.strict | abi.ZEROS * t.zeros
+    return abi.make(
+        abi.TensorParam, t.name.encode(), flags, abi.TENSOR_LAYOUTS[t.layout_name], t.aligned or 0
+    )
+
+
+def _attr_param(attr: m.Attr) -> Any:
+    inner = attr.type.innermost
+    members = abi.array(c.c_char_p, [*map(str.encode, inner.members), None])
+    return abi.make(
+        abi.AttrParam,
+        attr.name.encode(),
+        abi.OPTIONAL * attr.type.optional,
+        abi.VALUE_KINDS.index(inner.kind),
+        attr.type.depth,
+        members if inner.members else None,
+        c.pointer(marshal.write_value(attr.default, attr.type)) if attr.has_default else None,
+    )

@@ -1,0 +1,137 @@
+"""The NumPy host off its fast path."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from opweld._errors import DispatchError
+from opweld.core import abi
+from opweld.core.marshal import Memory
+from opweld.core.package import LoadedPackage
+from opweld.hosts import arguments
+from opweld.hosts.numpy import _adapter
+from opweld.hosts.views import make_views
+from opweld.spec import dtypes, limits
+from opweld.spec import model as m
+from opweld.spec.types import INT
+from opweld.spec.values import Refusal, TensorInfo, coerce
+
+Array = np.ndarray[Any, Any]
+
+
+def normalise(package: LoadedPackage, op: str, args: Sequence[Any]) -> list[Any]:
+    return arguments.normalise(package.name, package.ops[op], args, _plain_array)
+
+
+def _plain_array(declared: m.Tensor, label: str, value: Any) -> Array:
+    """An array that adapter.cc can describe. It is a copy only where no view would do."""
+    if declared.seed and not isinstance(value, np.ndarray):
+        drawn = np.random.randint(limits.INT_MAX, dtype=np.int64) if value is None else value
+        return np.array(coerce(label, drawn, INT), np.int64)
+    array = _array(label, value, written=declared.mutable)
+    if array.dtype.name not in dtypes.ALL:
+        raise Refusal(f"{label} has dtype {array.dtype}, which opweld does not support")
+    _adapter.learn_dtype(array.dtype.name, array.dtype.newbyteorder("="))
+    if array.dtype.isnative and not any(stride % array.itemsize for stride in array.strides):
+        return array
+    if declared.mutable or declared.strict:
+        raise Refusal(f"{label} cannot be copied, so it needs native byte order and alignment")
+    return array.astype(array.dtype.newbyteorder("="), order="C")
+
+
+def _array(label: str, value: Any, *, written: bool) -> Array:
+    if not isinstance(value, np.ndarray | np.generic):
+        raise Refusal(f"{label} must be a NumPy array, got {arguments.describe(value)}")
+    if any(base.__name__ == "MaskedArray" for base in type(value).__mro__):
+        raise Refusal(f"{label} is a masked array, and its mask would be ignored; use .filled()")
+    if written and (isinstance(value, np.generic) or not value.flags.writeable):
+        raise Refusal(f"{label} is written in place, but it is read-only")
+    return np.asarray(value)
+
+
+def dtype_named(name: str) -> np.dtype[Any]:
+    """NumPy has bfloat16 and float8 only through ml_dtypes."""
+    if name not in np.sctypeDict:
+        try:
+            import ml_dtypes  # noqa: F401
+        except ImportError:
+            raise DispatchError(f"NumPy has no dtype {name}; install ml_dtypes") from None
+    return np.dtype(name)
+
+
+def _info(array: Array) -> TensorInfo:
+    return TensorInfo(array.dtype.name, list(array.shape), array)
+
+
+def call_into(
+    package: LoadedPackage,
+    op: str,
+    call: Callable[..., Any],
+    outs: Sequence[Any],
+    args: Sequence[Any],
+) -> None:
+    with arguments.refusals(package.name, op):
+        arrays = [_array("out", out, written=True) for out in outs]
+        result = call(*args, *arrays)
+        pairs = list(zip(arrays, result if len(outs) > 1 else (result,), strict=True))
+        arguments.check_out([(_info(out), _info(y)) for out, y in pairs if y is not out])
+    for out, y in pairs:
+        if y is not out:
+            np.copyto(out, y)
+
+
+def call_view(package: LoadedPackage, name: str, *args: Any) -> Any:
+    op = package.ops[name]
+
+    def describe(declared: m.Tensor, label: str, value: Any) -> TensorInfo:
+        return _info(_array(label, value, written=False))
+
+    values = arguments.normalise(package.name, op, args, describe)
+    views = make_views(package.name, op, values, _apply_view)
+    return views[0] if len(views) == 1 else tuple(views)
+
+
+def _apply_view(function: str, args: list[Any]) -> TensorInfo:
+    array: Array = args[0].tensor
+    if function == "transpose":
+        return _info(array.swapaxes(*args[1:]))
+    if function == "reshape":
+        result = array.reshape(args[1])
+        if array.size and not np.may_share_memory(result, array):
+            raise ValueError("its strides would need a copy")
+        return _info(result)
+    axis, start, length = args[1:]
+    size = array.shape[axis]
+    start += size * (start < 0)
+    if not 0 <= start <= start + length <= size:
+        raise IndexError(f"start {args[2]} and length {length} do not fit in size {size}")
+    return _info(array[(slice(None),) * (axis % array.ndim) + (slice(start, start + length),)])
+
+
+def memory_of(array: Array) -> Memory:
+    strides = tuple(stride // array.itemsize for stride in array.strides)
+    return Memory(array.ctypes.data, array.dtype.name, array.shape, strides)
+
+
+def view(memory: Memory, writable: bool) -> Array:
+    if memory.device[0] != abi.BACKENDS["CPU"]:
+        raise DispatchError('NumPy cannot see a tensor that is not on the CPU; pass arrays="torch"')
+    dtype = dtype_named(memory.dtype)
+    if not memory.address:
+        return np.empty(memory.shape, dtype)
+    interface = {
+        "version": 3,
+        "data": (memory.address, not writable),
+        "typestr": f"|V{dtype.itemsize}",
+        "shape": memory.shape,
+        "strides": tuple(stride * dtype.itemsize for stride in memory.strides),
+    }
+    array = np.asarray(SimpleNamespace(__array_interface__=interface))
+    # Slices name the first array as their base, which is how one that is kept gets noticed; so the
+    # dtype is set in place, and not by a view.
+    array.__setattr__("dtype", dtype)
+    return array

@@ -1,0 +1,46 @@
+"""Kernels for what an op declares about itself: writes, views and nondeterminism."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+import torch
+
+from opweld._errors import DispatchError
+from opweld.hosts.arguments import tensors_in
+from opweld.hosts.torch import algebra, private
+from opweld.hosts.torch.entry import Entry
+from opweld.hosts.views import make_views
+
+
+def bump_versions(entry: Entry, keys: Any, args: list[Any]) -> Any:
+    """Tells autograd of the writes, so that it refuses a saved value that has changed."""
+    written = [
+        tensor
+        for declared, arg in zip(entry.op.inputs, args, strict=False)
+        if declared.mutable
+        for tensor in tensors_in(arg)
+    ]
+    torch.autograd.graph.increment_version(written)
+    with private.BelowInplaceOrView():
+        return entry.redispatch(keys & private.AFTER_INPLACE_OR_VIEW, *args)
+
+
+def check_determinism(entry: Entry, keys: Any, args: list[Any]) -> Any:
+    if torch.are_deterministic_algorithms_enabled():
+        message = (
+            f"{entry.name}: it is nondeterministic, but torch.use_deterministic_algorithms is on"
+        )
+        if not torch.is_deterministic_algorithms_warn_only_enabled():
+            raise DispatchError(message)
+        warnings.warn(message, stacklevel=1)
+    return entry.redispatch(keys & private.AFTER_BACKEND_SELECT, *args)
+
+
+def views(entry: Entry, args: list[Any]) -> Any:
+    """Made of torch's own view ops, from which it derives gradients, batching and aliasing."""
+    made = make_views(
+        entry.package, entry.op, entry.values(args), algebra.apply_view, private.holds
+    )
+    return entry.as_result(made)
