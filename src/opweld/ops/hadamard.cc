@@ -1,28 +1,71 @@
+// Shares the rows of a Hadamard transform among the threads.
+#include "narrow_rows.h"
 #include "opweld_ops.ops.h"
+#include "wide_rows.h"
+
+namespace {
+
+using opweld::acc_t;
+using sylvester::kShareable;
+using sylvester::WideRows;
+
+// Fewer elements than this take less time than handing them to another thread.
+constexpr int64_t kGrain = 16384;
+// From this width on the threads share every row, because a work area for each would not stay in
+// the cache.
+constexpr int64_t kAlwaysShared = 1 << 21;
+
+// Room for any row narrower than kShareable. It outlives the call, unlike scratch memory, which
+// malloc may hand back to the system each time: the page faults take several times as long as a
+// few such rows.
+template <class Acc>
+Acc* work_area_of_thread() {
+  constexpr int64_t kBytes = kShareable / 2 * sizeof(Acc) + sylvester::kHeld * simd::kCacheLine;
+  alignas(simd::kCacheLine) static thread_local Acc area[kBytes / sizeof(Acc)];
+  return area;
+}
+
+template <class T>
+void transform_shareable_rows(opweld::Context& ctx, const T* x, T* y, int64_t rows, int64_t width,
+                              int64_t padded, acc_t<T> scale) {
+  const WideRows<T> plan(width, padded, scale);
+  // Each thread takes as many whole rows as the others. They share the rest, or some would idle.
+  const int64_t threads = ctx.threads(), each = padded < kAlwaysShared ? rows / threads : 0;
+  const int64_t workers = each > 0 ? threads : 0;
+  acc_t<T>* work = ctx.scratch<acc_t<T>>((workers > 0 ? workers : 1) * plan.work_size());
+  ctx.parallel_for(workers, 1, [&](int64_t begin, int64_t end) {
+    const int64_t at = begin * each * width;
+    plan.transform(x + at, y + at, (end - begin) * each, work + begin * plan.work_size());
+  });
+  for (int64_t row = workers * each; row < rows; ++row) {
+    plan.transform_together(ctx, x + row * width, y + row * width, work);
+  }
+}
 
 template <class T>
 void hadamard(opweld::Context& ctx, opweld::In<T> x, opweld::Out<T> y,
               const opweld_ops::HadamardAttrs& attrs) {
-  using Acc = opweld::acc_t<T>;
   if (x.numel() == 0) return;
-  const int64_t width = x.size(-1);
+  const int64_t width = x.size(-1), rows = x.numel() / width;
+  const auto scale = acc_t<T>(attrs.scale);
   int64_t padded = 1;
   while (padded < width) padded *= 2;
-  ctx.parallel_for(x.numel() / width, 32768 / padded, [&](int64_t begin, int64_t end) {
-    Acc* row = ctx.scratch<Acc>(padded);
-    for (int64_t r = begin; r < end; ++r) {
-      for (int64_t i = 0; i < padded; ++i) row[i] = i < width ? Acc(x[r * width + i]) : Acc(0);
-      for (int64_t h = 1; h < padded; h *= 2) {
-        for (int64_t i = 0; i < padded; i += 2 * h) {
-          for (int64_t j = i; j < i + h; ++j) {
-            const Acc a = row[j], b = row[j + h];
-            row[j] = a + b, row[j + h] = a - b;
-          }
-        }
-      }
-      for (int64_t i = 0; i < width; ++i) y[r * width + i] = T(row[i] * Acc(attrs.scale));
+
+  if (padded >= kShareable) {
+    return transform_shareable_rows(ctx, x.data(), y.data(), rows, width, padded, scale);
+  }
+  ctx.parallel_for(rows, kGrain / padded, [&](int64_t begin, int64_t end) {
+    const T* from = x.data() + begin * width;
+    T* to = y.data() + begin * width;
+    if (padded <= sylvester::kBlock<T>) {
+      sylvester::transform_narrow_rows(from, to, end - begin, width, padded, scale);
+    } else {
+      const WideRows<T> plan(width, padded, scale);
+      plan.transform(from, to, end - begin, work_area_of_thread<acc_t<T>>());
     }
   });
 }
+
+}  // namespace
 
 OPWELD_KERNEL(Hadamard, CPU, CONTIGUOUS, hadamard, opweld::float16, opweld::bfloat16, float, double);

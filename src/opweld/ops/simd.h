@@ -1,0 +1,222 @@
+// Vectors as wide as the instruction set that this file is being compiled for.
+#ifndef OPWELD_OPS_SIMD_H_
+#define OPWELD_OPS_SIMD_H_
+
+#include <utility>
+
+#include "opweld/dtypes.h"
+
+#if defined(__AVX2__)
+#include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
+#endif
+
+// A vector that is passed to a real call leaves its register.
+#define SIMD_INLINE inline __attribute__((always_inline))
+// An array of vectors stays in registers only if every loop over it is unrolled.
+#define SIMD_UNROLL _Pragma("GCC unroll 16")
+
+namespace simd {
+
+using opweld::acc_t;
+using opweld::bfloat16;
+using opweld::float16;
+
+#if defined(__AVX512F__)
+inline constexpr int kBytes = 64, kRegisters = 32;
+#elif defined(__AVX2__)
+inline constexpr int kBytes = 32, kRegisters = 16;
+#elif defined(__aarch64__)
+inline constexpr int kBytes = 16, kRegisters = 32;
+#else
+inline constexpr int kBytes = 16, kRegisters = 16;
+#endif
+inline constexpr int kCacheLine = 64;
+
+template <class Lane, int Bytes = kBytes>
+struct VectorOf {
+  typedef Lane type __attribute__((vector_size(Bytes)));
+};
+
+// What elements of type T are computed in. The half types widen to float.
+template <class T>
+using Vector = typename VectorOf<acc_t<T>>::type;
+template <class T>
+inline constexpr int kLanes = kBytes / sizeof(acc_t<T>);
+
+using Floats = Vector<float>;
+using Doubles = Vector<double>;
+using Words = VectorOf<uint32_t>::type;
+using Halves = VectorOf<uint16_t, kBytes / 2>::type;
+
+// ---- Memory. A pointer needs only its element's alignment. ----
+
+template <class V>
+SIMD_INLINE V load_bits(const void* from) {
+  V v;
+  __builtin_memcpy(&v, from, sizeof v);
+  return v;
+}
+
+template <class V>
+SIMD_INLINE void store_bits(void* to, V v) {
+  __builtin_memcpy(to, &v, sizeof v);
+}
+
+SIMD_INLINE Floats load(const float* from) { return load_bits<Floats>(from); }
+SIMD_INLINE Doubles load(const double* from) { return load_bits<Doubles>(from); }
+SIMD_INLINE void store(float* to, Floats v) { store_bits(to, v); }
+SIMD_INLINE void store(double* to, Doubles v) { store_bits(to, v); }
+
+SIMD_INLINE Floats load(const float16* from) {
+#if defined(__AVX512F__)
+  // The unmasked forms of these intrinsics make g++ 12 warn of an uninitialised variable.
+  return _mm512_maskz_cvtph_ps(0xffff, load_bits<__m256i>(from));
+#elif defined(__AVX2__)
+  return _mm256_cvtph_ps(load_bits<__m128i>(from));
+#elif defined(__aarch64__)
+  return vcvt_f32_f16(load_bits<float16x4_t>(from));
+#else
+  float wide[kLanes<float>];
+#pragma GCC unroll 1  // g++ vectorises the loop, but not its unrolled form
+  for (int i = 0; i < kLanes<float>; ++i) wide[i] = from[i];
+  return load(wide);
+#endif
+}
+
+SIMD_INLINE void store(float16* to, Floats v) {
+#if defined(__AVX512F__)
+  store_bits(to, _mm512_maskz_cvtps_ph(0xffff, v, _MM_FROUND_TO_NEAREST_INT));
+#elif defined(__AVX2__)
+  store_bits(to, _mm256_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT));
+#elif defined(__aarch64__)
+  store_bits(to, vcvt_f16_f32(v));
+#else
+  float wide[kLanes<float>];
+  store(wide, v);
+#pragma GCC unroll 1
+  for (int i = 0; i < kLanes<float>; ++i) to[i] = wide[i];
+#endif
+}
+
+SIMD_INLINE Floats load(const bfloat16* from) {
+  // g++ 12 widens a generic vector one half at a time.
+#if defined(__AVX512F__)
+  const Words bits = Words(_mm512_maskz_cvtepu16_epi32(0xffff, load_bits<__m256i>(from)));
+#elif defined(__AVX2__)
+  const Words bits = Words(_mm256_cvtepu16_epi32(load_bits<__m128i>(from)));
+#elif defined(__aarch64__)
+  const Words bits = vmovl_u16(load_bits<uint16x4_t>(from));
+#else
+  const Words bits = __builtin_convertvector(load_bits<Halves>(from), Words);
+#endif
+  return Floats(bits << 16);
+}
+
+SIMD_INLINE void store(bfloat16* to, Floats v) {
+  constexpr uint32_t kNaN = 0x7fc00000;
+  const Words bits = Words(v);
+  const Words to_even = bits + 0x7fff + (bits >> 16 & 1);
+  const Words rounded = (v == v ? to_even : Words{} + kNaN) >> 16;
+#if defined(__AVX512F__)
+  store_bits(to, _mm512_maskz_cvtepi32_epi16(0xffff, __m512i(rounded)));
+#elif defined(__AVX2__)
+  const __m256i both = __m256i(rounded);
+  store_bits(to, _mm_packus_epi32(_mm256_castsi256_si128(both), _mm256_extracti128_si256(both, 1)));
+#else
+  store_bits(to, __builtin_convertvector(rounded, Halves));
+#endif
+}
+
+// Has v computed by this point, and in a register. Without that, g++ repeats an unaligned load for
+// each use of its value.
+template <class V>
+SIMD_INLINE void pin(V& v) {
+#if defined(__aarch64__)
+  asm volatile("" : "+w"(v));
+#else
+  asm volatile("" : "+v"(v));
+#endif
+}
+
+// Hides the sum from the compiler, which would keep an address for each vector and spill them.
+template <class T>
+SIMD_INLINE T* opaque_sum(T* pointer, int64_t offset) {
+  pointer += offset;
+  asm volatile("" : "+r"(pointer));
+  return pointer;
+}
+
+// N vectors that lie `pitch` elements apart.
+template <class T, int N>
+SIMD_INLINE void load_strided(Vector<T> (&v)[N], const T* from, int64_t pitch) {
+  SIMD_UNROLL for (int i = 0; i < N; ++i) {
+    from = opaque_sum(from, i ? pitch : 0);
+    v[i] = load(from);
+    pin(v[i]);
+  }
+}
+
+template <class T, int N>
+SIMD_INLINE void store_strided(T* to, int64_t pitch, const Vector<T> (&v)[N]) {
+  SIMD_UNROLL for (int i = 0; i < N; ++i) {
+    to = opaque_sum(to, i ? pitch : 0);
+    store(to, v[i]);
+  }
+}
+
+// ---- Arithmetic ----
+
+// a * b + c. Only some instruction sets fuse it, so all agree only where a * b is exact.
+template <class V>
+SIMD_INLINE V multiply_add(V a, V b, V c) {
+  [[maybe_unused]] constexpr bool kSingle = sizeof(a[0]) == sizeof(float);
+#if defined(__AVX512F__)
+  if constexpr (kSingle) return _mm512_fmadd_ps(a, b, c);
+  else return _mm512_fmadd_pd(a, b, c);
+#elif defined(__AVX2__)
+  if constexpr (kSingle) return _mm256_fmadd_ps(a, b, c);
+  else return _mm256_fmadd_pd(a, b, c);
+#elif defined(__aarch64__)
+  if constexpr (kSingle) return vfmaq_f32(c, a, b);
+  else return vfmaq_f64(c, a, b);
+#else
+  return a * b + c;
+#endif
+}
+
+// ---- Lanes ----
+
+template <class V>
+using LaneIndices = std::make_integer_sequence<int, sizeof(V) / sizeof(V{}[0])>;
+
+template <int Bit, class V, int... I>
+SIMD_INLINE V swap_lanes(V v, std::integer_sequence<int, I...>) {
+#if defined(__clang__)
+  return __builtin_shufflevector(v, v, (I ^ Bit)...);
+#else
+  return __builtin_shuffle(v, decltype(v < v){(I ^ Bit)...});
+#endif
+}
+
+// Lane i of the result is lane i ^ Bit of v.
+template <int Bit, class V>
+SIMD_INLINE V swap_lanes(V v) {
+  return swap_lanes<Bit>(v, LaneIndices<V>());
+}
+
+template <int Bit, class V, int... I>
+SIMD_INLINE V lane_signs(std::integer_sequence<int, I...>) {
+  return V{(I & Bit ? -1.0f : 1.0f)...};
+}
+
+// -1 in the lanes whose index has Bit set, and 1 in the others.
+template <int Bit, class V>
+SIMD_INLINE V lane_signs() {
+  return lane_signs<Bit, V>(LaneIndices<V>());
+}
+
+}  // namespace simd
+
+#endif  // OPWELD_OPS_SIMD_H_

@@ -1,0 +1,136 @@
+// Rows that take several passes, through a work area of accumulators.
+//
+// A row is cut into parts, and each of those again, down to blocks. Going depth first keeps a part
+// in the smallest cache that holds it.
+#ifndef OPWELD_OPS_WIDE_ROWS_H_
+#define OPWELD_OPS_WIDE_ROWS_H_
+
+#include "opweld/kernel.h"
+#include "passes.h"
+
+namespace sylvester {
+
+// The least padded width that WideRows::transform_together takes.
+inline constexpr int64_t kShareable = 1 << 16;
+
+template <class T>
+class WideRows {
+  using Acc = acc_t<T>;
+
+ public:
+  // `padded` is the power of two that `width` rounds up to, and more than kBlock<T>.
+  WideRows(int64_t width, int64_t padded, Acc scale)
+      : width_(width),
+        radix_(radix_of(padded)),
+        part_(padded / radix_),
+        pitch_(part_ + kCacheLine / sizeof(Acc)),
+        scale_(scale) {}
+
+  // In accumulators. It is a whole number of cache lines.
+  int64_t work_size() const { return radix_ * pitch_; }
+
+  void transform(const T* x, T* y, int64_t rows, Acc* work) const {
+    int passes = 2;
+    for (int64_t span = part_; span > kBlock<T>; span /= radix_of(span)) ++passes;
+    constexpr int64_t kLead = Lookahead::kLead / sizeof(T);
+    const int64_t lead = width_ > kLead ? width_ : kLead, last = (rows - 1) * width_;
+    Pace pace = Pace::over(passes, Lookahead(x, y));
+    for (int64_t at = 0; at <= last; at += width_) {
+      const int64_t later = at + lead < last ? at + lead : last;
+      pace.ahead = Lookahead(x + later, y + later);
+      for (int i = 0; i < radix_; ++i) {
+        transform_span(x + at, i * part_, part_, work + i * pitch_, pace);
+      }
+      finish(work, 0, part_, y + at, pace);
+    }
+  }
+
+  // One row on all the threads, breadth first.
+  void transform_together(const opweld::Context& ctx, const T* x, T* y, Acc* work) const {
+    const auto place = [&](int64_t at) { return work + at / part_ * pitch_ + at % part_; };
+    const int64_t padded = radix_ * part_;
+    int64_t span = part_;
+    while (span >= kShareable) span /= kFarRadix;
+    ctx.parallel_for(padded / span, 1, [&](int64_t begin, int64_t end) {
+      Pace pace = Pace::idle(x);
+      for (int64_t i = begin; i < end; ++i) transform_span(x, i * span, span, place(i * span), pace);
+    });
+    for (; span < part_; span *= kFarRadix) {
+      ctx.parallel_for(padded / kFarRadix / kStrip, 1, [&](int64_t begin, int64_t end) {
+        Pace pace = Pace::idle(x);
+        for (int64_t column = begin * kStrip; column < end * kStrip; column += kStrip) {
+          Acc* first = place(column / span * span * kFarRadix + column % span);
+          middle_pass<T>(first, kFarRadix, span, kStrip, pace);
+        }
+      });
+    }
+    ctx.parallel_for(part_ / kStrip, 1, [&](int64_t begin, int64_t end) {
+      Pace pace = Pace::idle(x);
+      finish(work, begin * kStrip, (end - begin) * kStrip, y, pace);
+    });
+  }
+
+ private:
+  // Addresses a multiple of 4 KiB apart share one set of the first cache, which may have only 8
+  // ways. So a span of more than kNearBytes is cut into no more than 8 parts.
+  static constexpr int kFarRadix = 8;
+  static constexpr int64_t kNearBytes = 16384;
+  // Threads share out a pass in strips of this many columns.
+  static constexpr int64_t kStrip = 512;
+
+  static int radix_of(int64_t span) {
+    const int most = span <= kNearBytes / int64_t(sizeof(Acc)) ? kHeld : kFarRadix;
+    return span / kBlock<T> < most ? int(span / kBlock<T>) : most;
+  }
+
+  // Leaves in `work` the transform of `span` elements of the padded row, from `start` on.
+  SIMD_INLINE void transform_span(const T* x, int64_t start, int64_t span, Acc* work,
+                                  Pace& pace) const {
+    if (span == kBlock<T> && start + span <= width_) return first_pass(x + start, work, span, pace);
+    cut_span(x, start, span, work, pace);
+  }
+
+  __attribute__((noinline)) void cut_span(const T* x, int64_t start, int64_t span, Acc* work,
+                                          Pace& pace) const {
+    const int radix = radix_of(span);
+    const int64_t part = span >> __builtin_ctz(radix);
+    if (start >= width_) {
+      __builtin_memset(work, 0, span * sizeof(Acc));
+    } else if (radix == 1) {  // the block that the row ends in
+      T edge[kBlock<T>] = {};
+      __builtin_memcpy(edge, x + start, (width_ - start) * sizeof(T));
+      first_pass(edge, work, span, pace);
+    } else {
+      if (part == kBlock<T> && start + span <= width_) {
+        first_pass(x + start, work, span, pace);
+      } else {
+        for (int64_t at = 0; at < span; at += part) {
+          transform_span(x, start + at, part, work + at, pace);
+        }
+      }
+      middle_pass<T>(work, radix, part, part, pace);
+    }
+  }
+
+  // Joins the row's parts at `columns` positions from `first` on, and writes those to y.
+  void finish(Acc* work, int64_t first, int64_t columns, T* y, Pace& pace) const {
+    if (width_ == radix_ * part_) {
+      return last_pass(work + first, radix_, pitch_, columns, y + first, part_, scale_, pace);
+    }
+    middle_pass<T>(work + first, radix_, pitch_, columns, pace);
+    for (int64_t i = 0, at = first; at < width_; ++i, at += part_) {
+      const int64_t count = width_ - at < columns ? width_ - at : columns;
+      write_scaled(work + i * pitch_ + first, y + at, count, scale_);
+    }
+  }
+
+  int64_t width_;
+  int radix_;
+  int64_t part_;
+  int64_t pitch_;  // a cache line more than part_, which puts the parts in different cache sets
+  Acc scale_;
+};
+
+}  // namespace sylvester
+
+#endif  // OPWELD_OPS_WIDE_ROWS_H_
