@@ -68,4 +68,5 @@ void hadamard(opweld::Context& ctx, opweld::In<T> x, opweld::Out<T> y,
 
 }  // namespace
 
-OPWELD_KERNEL(Hadamard, CPU, CONTIGUOUS, hadamard, opweld::float16, opweld::bfloat16, float, double);
+OPWELD_KERNEL(Hadamard, CPU, CONTIGUOUS, hadamard, opweld::float16, opweld::bfloat16, float,
+              double);

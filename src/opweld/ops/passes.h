@@ -61,11 +61,12 @@ template <class T>
 __attribute__((noinline)) void middle_pass(acc_t<T>* work, int radix, int64_t pitch,
                                            int64_t columns, Pace& pace) {
   with_radix(radix, [=, &pace](auto parts) {
-    using Turn = Pace::Turn<T, parts()>;
+    constexpr int kParts = parts;
+    using Turn = Pace::Turn<T, kParts>;
     Lookahead ahead = pace.ahead;
     const int64_t step = Turn::step(pace.later);
     for (int64_t column = 0; column < columns; column += kLanes<T>) {
-      Vector<T> v[parts()];
+      Vector<T> v[kParts];
       ahead.fetch<Turn::kRequests>(step);
       simd::load_strided(v, work + column, pitch);
       join_parts<T>(v);
@@ -84,15 +85,16 @@ __attribute__((noinline)) void last_pass(const acc_t<T>* work, int radix, int64_
   // Those two overlap their neighbours, and write the same values again.
   const int64_t skew = uintptr_t(y) / sizeof(T) % kLanes<T>, last = columns - kLanes<T>;
   with_radix(radix, [=, &pace](auto parts) {
-    using Turn = Pace::Turn<T, parts()>;
+    constexpr int kParts = parts;
+    using Turn = Pace::Turn<T, kParts>;
     Lookahead ahead = pace.ahead;
     const int64_t step = Turn::step(pace.later);
     for (int64_t column = 0, next = kLanes<T> - skew;; next += kLanes<T>) {
-      Vector<T> v[parts()];
+      Vector<T> v[kParts];
       ahead.fetch<Turn::kRequests>(step);
       simd::load_strided(v, work + column, pitch);
       join_parts<T>(v);
-      SIMD_UNROLL for (int i = 0; i < parts(); ++i) v[i] *= scale;
+      SIMD_UNROLL for (int i = 0; i < kParts; ++i) v[i] *= scale;
       simd::store_strided(y + column, part, v);
       if (column == last) break;
       column = next < last ? next : last;

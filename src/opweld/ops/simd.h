@@ -114,18 +114,25 @@ SIMD_INLINE Floats load(const bfloat16* from) {
   return Floats(bits << 16);
 }
 
+// Rounds to nearest, ties to even.
 SIMD_INLINE void store(bfloat16* to, Floats v) {
-  constexpr uint32_t kNaN = 0x7fc00000;
-  const Words bits = Words(v);
-  const Words to_even = bits + 0x7fff + (bits >> 16 & 1);
-  const Words rounded = (v == v ? to_even : Words{} + kNaN) >> 16;
+  const Words bits = Words(v), nan = Words{} + 0x7fc00000;
 #if defined(__AVX512F__)
-  store_bits(to, _mm512_maskz_cvtepi32_epi16(0xffff, __m512i(rounded)));
-#elif defined(__AVX2__)
+  // Masks and a permutation do it in five instructions, where the generic form takes eight.
+  const __m512i nearest = __m512i(v == v ? bits + 0x7fff : nan), one = _mm512_set1_epi32(1);
+  const __mmask16 odd = _mm512_test_epi32_mask(__m512i(bits), _mm512_set1_epi32(0x10000));
+  const __m512i rounded = _mm512_mask_add_epi32(nearest, odd, nearest, one);
+  const VectorOf<uint16_t>::type upper{1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31};
+  const __m512i packed = _mm512_permutexvar_epi16(__m512i(upper), rounded);
+  store_bits(to, load_bits<Halves>(&packed));
+#else
+  const Words rounded = (v == v ? bits + 0x7fff + (bits >> 16 & 1) : nan) >> 16;
+#if defined(__AVX2__)
   const __m256i both = __m256i(rounded);
   store_bits(to, _mm_packus_epi32(_mm256_castsi256_si128(both), _mm256_extracti128_si256(both, 1)));
 #else
   store_bits(to, __builtin_convertvector(rounded, Halves));
+#endif
 #endif
 }
 

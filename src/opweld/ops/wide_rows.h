@@ -53,7 +53,9 @@ class WideRows {
     while (span >= kShareable) span /= kFarRadix;
     ctx.parallel_for(padded / span, 1, [&](int64_t begin, int64_t end) {
       Pace pace = Pace::idle(x);
-      for (int64_t i = begin; i < end; ++i) transform_span(x, i * span, span, place(i * span), pace);
+      for (int64_t at = begin * span; at < end * span; at += span) {
+        transform_span(x, at, span, place(at), pace);
+      }
     });
     for (; span < part_; span *= kFarRadix) {
       ctx.parallel_for(padded / kFarRadix / kStrip, 1, [&](int64_t begin, int64_t end) {
@@ -79,8 +81,11 @@ class WideRows {
   static constexpr int64_t kStrip = 512;
 
   static int radix_of(int64_t span) {
-    const int most = span <= kNearBytes / int64_t(sizeof(Acc)) ? kHeld : kFarRadix;
-    return span / kBlock<T> < most ? int(span / kBlock<T>) : most;
+    if (span <= kNearBytes / int64_t(sizeof(Acc))) {
+      return span / kBlock<T> < kHeld ? int(span / kBlock<T>) : kHeld;
+    }
+    // Fewer parts leave some ways for other data. Up to here that takes no further pass.
+    return span <= kFarRadix / 2 * kHeld * kBlock<T> ? kFarRadix / 2 : kFarRadix;
   }
 
   // Leaves in `work` the transform of `span` elements of the padded row, from `start` on.
