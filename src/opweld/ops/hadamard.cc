@@ -2,6 +2,7 @@
 #include "narrow_rows.h"
 #include "opweld_ops.ops.h"
 #include "wide_rows.h"
+#include "work_area.h"
 
 namespace {
 
@@ -15,16 +16,6 @@ constexpr int64_t kGrain = 16384;
 // the cache.
 constexpr int64_t kAlwaysShared = 1 << 21;
 
-// Room for any row narrower than kShareable. It outlives the call, unlike scratch memory, which
-// malloc may hand back to the system each time: the page faults take several times as long as a
-// few such rows.
-template <class Acc>
-Acc* work_area_of_thread() {
-  constexpr int64_t kBytes = kShareable / 2 * sizeof(Acc) + sylvester::kHeld * simd::kCacheLine;
-  alignas(simd::kCacheLine) static thread_local Acc area[kBytes / sizeof(Acc)];
-  return area;
-}
-
 template <class T>
 void transform_shareable_rows(opweld::Context& ctx, const T* x, T* y, int64_t rows, int64_t width,
                               int64_t padded, acc_t<T> scale) {
@@ -32,7 +23,8 @@ void transform_shareable_rows(opweld::Context& ctx, const T* x, T* y, int64_t ro
   // Each thread takes as many whole rows as the others. They share the rest, or some would idle.
   const int64_t threads = ctx.threads(), each = padded < kAlwaysShared ? rows / threads : 0;
   const int64_t workers = each > 0 ? threads : 0;
-  acc_t<T>* work = ctx.scratch<acc_t<T>>((workers > 0 ? workers : 1) * plan.work_size());
+  const simd::WorkArea area((workers > 0 ? workers : 1) * plan.work_size() * sizeof(acc_t<T>));
+  acc_t<T>* work = area.as<acc_t<T>>();
   ctx.parallel_for(workers, 1, [&](int64_t begin, int64_t end) {
     const int64_t at = begin * each * width;
     plan.transform(x + at, y + at, (end - begin) * each, work + begin * plan.work_size());
@@ -61,7 +53,8 @@ void hadamard(opweld::Context& ctx, opweld::In<T> x, opweld::Out<T> y,
       sylvester::transform_narrow_rows(from, to, end - begin, width, padded, scale);
     } else {
       const WideRows<T> plan(width, padded, scale);
-      plan.transform(from, to, end - begin, work_area_of_thread<acc_t<T>>());
+      const simd::WorkArea area(plan.work_size() * sizeof(acc_t<T>));
+      plan.transform(from, to, end - begin, area.as<acc_t<T>>());
     }
   });
 }

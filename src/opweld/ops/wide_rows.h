@@ -27,9 +27,10 @@ class WideRows {
         scale_(scale) {}
 
   // In accumulators. It is a whole number of cache lines.
-  int64_t work_size() const { return radix_ * pitch_; }
+  int64_t work_size() const { return radix_ * pitch_ + kPage / sizeof(Acc); }
 
   void transform(const T* x, T* y, int64_t rows, Acc* work) const {
+    work = away_from(y, work);
     int passes = 2;
     for (int64_t span = part_; span > kBlock<T>; span /= radix_of(span)) ++passes;
     constexpr int64_t kLead = Lookahead::kLead / sizeof(T);
@@ -47,6 +48,7 @@ class WideRows {
 
   // One row on all the threads, breadth first.
   void transform_together(const opweld::Context& ctx, const T* x, T* y, Acc* work) const {
+    work = away_from(y, work);
     const auto place = [&](int64_t at) { return work + at / part_ * pitch_ + at % part_; };
     const int64_t padded = radix_ * part_;
     int64_t span = part_;
@@ -77,8 +79,16 @@ class WideRows {
   // ways. So a span of more than kNearBytes is cut into no more than 8 parts.
   static constexpr int kFarRadix = 8;
   static constexpr int64_t kNearBytes = 16384;
+  static constexpr uintptr_t kPage = 4096;
   // Threads share out a pass in strips of this many columns.
   static constexpr int64_t kStrip = 512;
+
+  // A load waits for an earlier store whose address is the same modulo 4 KiB. Half of that between
+  // the work area and y keeps the last pass's loads clear of its stores.
+  static Acc* away_from(const T* y, Acc* work) {
+    const uintptr_t gap = (uintptr_t(y) + kPage / 2 - uintptr_t(work)) % kPage;
+    return work + gap / kCacheLine * kCacheLine / sizeof(Acc);
+  }
 
   static int radix_of(int64_t span) {
     if (span <= kNearBytes / int64_t(sizeof(Acc))) {
