@@ -85,7 +85,7 @@ int main(int argc, char** argv) {
     require(fread(x.begin, 1, bytes, cases) == bytes, "a case is cut short");
     call(op, &header, x.begin, first.begin);
     call(op, &header, memmove(x.end - bytes, x.begin, bytes), second.end - bytes);
-    require(!memcmp(first.begin, second.end - bytes, bytes), "the two runs differ");
+    require(!memcmp(first.begin, second.end - bytes, bytes), "the run at the far end differs");
 
     require_poison(first.begin + bytes, first.end);
     require_poison(second.begin, second.end - bytes);
