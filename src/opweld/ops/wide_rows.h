@@ -23,7 +23,7 @@ class WideRows {
       : width_(width),
         radix_(radix_of(padded)),
         part_(padded / radix_),
-        pitch_(part_ + kCacheLine / sizeof(Acc)),
+        pitch_(padded * sizeof(Acc) <= 2 * kPage ? part_ : part_ + kCacheLine / sizeof(Acc)),
         scale_(scale) {}
 
   // In accumulators. It is a whole number of cache lines.
@@ -39,8 +39,12 @@ class WideRows {
     for (int64_t at = 0; at <= last; at += width_) {
       const int64_t later = at + lead < last ? at + lead : last;
       pace.ahead = Lookahead(x + later, y + later);
-      for (int i = 0; i < radix_; ++i) {
-        transform_span(x + at, i * part_, part_, work + i * pitch_, pace);
+      if (pitch_ == kBlock<T> && width_ == radix_ * part_) {
+        first_pass(x + at, work, width_, pace);
+      } else {
+        for (int i = 0; i < radix_; ++i) {
+          transform_span(x + at, i * part_, part_, work + i * pitch_, pace);
+        }
       }
       finish(work, 0, part_, y + at, pace);
     }
@@ -142,7 +146,7 @@ class WideRows {
   int64_t width_;
   int radix_;
   int64_t part_;
-  int64_t pitch_;  // a cache line more than part_, which puts the parts in different cache sets
+  int64_t pitch_;  // long parts lie a cache line further apart, which puts them in different sets
   Acc scale_;
 };
 
