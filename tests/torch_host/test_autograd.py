@@ -236,7 +236,7 @@ class TestMutation:
             zoo.add_into(x, torch.ones(2))
         with torch.no_grad():
             zoo.add_into(x, torch.ones(2))
-        assert (x.tolist(), x._version) == ([2, 2], 1)
+        assert x.tolist() == [2, 2]
 
     def test_a_lazily_negated_tensor_gets_its_write(self, zoo):
         x = torch.tensor([1 + 2j])

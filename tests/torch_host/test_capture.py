@@ -4,8 +4,8 @@ import shutil
 
 import pytest
 import torch
+import torch._dynamo
 from support import EXAMPLES, PROJECTS, python
-from torch._dynamo.testing import CompileCounterWithBackend
 from torch.testing import assert_close
 
 import opweld
@@ -21,6 +21,7 @@ def leaf(*shape):
     return torch.randn(shape, dtype=torch.float64, requires_grad=True)
 
 
+@torch._dynamo.config.patch(error_on_recompile=True)
 def test_one_graph_serves_every_size(demo, zoo):
     def model(x, weight, index):
         h = opweld.ops.hadamard(zoo.linear(x.T, weight), 0.5)
@@ -31,14 +32,12 @@ def test_one_graph_serves_every_size(demo, zoo):
         heads = zoo.heads(h[None], 1)[0]
         return zoo.join(parts[::-1]).sin().sum() + zoo.several(h)[1].sum() + heads.sum(), counts
 
-    counter = CompileCounterWithBackend("inductor")
-    compiled = torch.compile(model, fullgraph=True, dynamic=True, backend=counter)
+    compiled = torch.compile(model, fullgraph=True, dynamic=True)
     for k, b, n in ((3, 7, 5), (9, 4, 6), (11, 13, 17)):
         args = leaf(k, b), leaf(k, n), torch.tensor([0, 2])
         found, expected = compiled(*args), model(*args)
         assert_close(found, expected)
         assert_close(*(torch.autograd.grad(y[0], args[:2]) for y in (found, expected)))
-    assert counter.frame_count == 1
 
 
 def test_strides_and_aliasing(zoo):

@@ -73,7 +73,7 @@ class Library:
 def load(path: str | os.PathLike[str]) -> Library:
     """Loads a project folder, a spec with its sources beside it, or a built library.
 
-    A project is compiled for this CPU and cached. After an edit, loading it again gives the new ops.
+    A project is compiled for this CPU and cached. Loading it after an edit gives the new ops.
     """
     from opweld import hosts
     from opweld.core.package import LoadedPackage

@@ -25,10 +25,9 @@ def inspection(data: dict[str, Any]) -> list[str]:
         for op in package["ops"]:
             lines += ["", *_op(package["package"], op)]
             kernels = (k for k in data.get("kernels", ()) if k["op"] == op["op_type"])
-            lines += [
-                f"  kernel   {', '.join((k['backend'], k['layout'], *k['dtypes']))}  ({k['source']})"
-                for k in kernels
-            ]
+            for kernel in kernels:
+                key = ", ".join((kernel["backend"], kernel["layout"], *kernel["dtypes"]))
+                lines.append(f"  kernel   {key}  ({kernel['source']})")
     if stamp := data.get("stamp"):
         lines += [
             "",
@@ -51,7 +50,8 @@ def _op(package: str, op: dict[str, Any]) -> Iterator[str]:
     for key in ("inputs", "outputs"):
         for tensor in op.get(key, ()):
             role = "inout" if tensor.get("inout") else key[:-1]
-            yield f"  {role:8} {tensor['name']} : {tensor['type']} {tensor.get('traits', '')}".rstrip()
+            declared = f"{tensor['type']} {tensor.get('traits', '')}"
+            yield f"  {role:8} {tensor['name']} : {declared.rstrip()}"
     for attr in op.get("attrs", ()):
         default = f" = {attr['default']!r}" if "default" in attr else ""
         yield f"  attr     {attr['name']} : {attr['type']}{default} @{attr['number']}"

@@ -1,5 +1,7 @@
 // An op's kernels: adding to them, and picking one by backend, layout and dtypes.
+#include <algorithm>
 #include <mutex>
+#include <tuple>
 
 #include "internal.h"
 
@@ -59,6 +61,11 @@ void set_kernels(const opweld_module& module, const opweld_library* library, con
       const opweld_kernel* kernel = library->kernels[k];
       if (strcmp(kernel->op, function.op->name) == 0) add_kernel(function, kernels, {kernel, origin, library->isa});
     }
+    // Compilers lay registrations out in any order, and messages list them.
+    std::stable_sort(kernels.begin(), kernels.end(), [](const Kernel& a, const Kernel& b) {
+      return std::tie(a.abi->backend, a.abi->layout, a.abi->line) <
+             std::tie(b.abi->backend, b.abi->layout, b.abi->line);
+    });
   }
   // The old lists are never freed, so that a call needs no lock to read one.
   auto list = lists.begin();

@@ -45,14 +45,10 @@ class _Tensors:
             context.inputs, op.inputs, lambda p, t: self._lend(p, t, p.mutable)
         )
         outputs = marshal.read_args(context.outputs, op.outputs, self._output)
-        self.inputs, self.outputs, self.attrs = (
-            {param.name: value for param, value in zip(params, values, strict=True)}
-            for params, values in (
-                (op.inputs, inputs),
-                (op.outputs, outputs),
-                (op.attrs, marshal.read_attrs(context.attrs, op)),
-            )
-        )
+        attrs = marshal.read_attrs(context.attrs, op)
+        self.inputs = dict(zip((t.name for t in op.inputs), inputs, strict=True))
+        self.outputs = dict(zip((t.name for t in op.outputs), outputs, strict=True))
+        self.attrs = dict(zip((attr.name for attr in op.attrs), attrs, strict=True))
 
     def _lend(self, param: m.Tensor, tensor: Any, writable: bool) -> Any:
         lent = self._view(Memory.of(tensor), writable)
@@ -117,7 +113,7 @@ def add_kernel(
     keys: Sequence[tuple[str, ...]],
     view: View,
 ) -> None:
-    """A function of the same name takes the place of an earlier one, as when a cell is run again."""
+    """A function of the same name replaces an earlier one, as when a cell is run again."""
 
     def body(tensors: _Tensors) -> object:
         return function(*tensors.inputs.values(), *tensors.outputs.values(), **tensors.attrs)

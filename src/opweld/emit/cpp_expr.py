@@ -75,8 +75,8 @@ class ExprWriter:
                     f"const {value_type(items.type.element)}& {cpp_text.identifier(variable)}"
                 )
                 steps = "".join(
-                    f", [&]({parameter}) -> {value_type(part.type)} {{ return {self.write(part)}; }}"
-                    for part in filter(None, (condition, element))
+                    f", [&]({parameter}) -> {value_type(x.type)} {{ return {self.write(x)}; }}"
+                    for x in filter(None, (condition, element))
                 )
                 return f"rt::collect<{value_type(element.type)}>({self.write(items)}{steps})"
             case e.Index(items, index):

@@ -124,9 +124,9 @@ class _Validator:
         for i, tensor in enumerate(self.op.inputs):
             if interval := tensor.values:
                 guard = f"if ({identifier(tensor.name)}) " * tensor.optional
-                closed = cpp_text.number(interval.closed)
+                text, closed = string(interval.text), cpp_text.number(interval.closed)
                 lines += [
-                    f"{guard}call.limit_values({i}, {string(interval.text)}, /*closed=*/{closed}, {{",
+                    f"{guard}call.limit_values({i}, {text}, /*closed=*/{closed}, {{",
                     *(
                         f"    {self._checked('value', '', end)},"
                         for end in (interval.low, interval.high)

@@ -138,10 +138,8 @@ class _OpChecker:
         for name in sorted(self.always - {"...", m.ANY_DTYPE, *dtypes.ALL}):
             types[name] = DTYPE if name in variables else INT
         types.update((param.name, param.type) for param in op.params)
-        barred = dict.fromkeys(
-            self.sometimes - self.always - types.keys() - {*dtypes.ALL},
-            "only optional inputs decide it; use their shape or dtype, after 'is not None'",
-        )
+        why = "only optional inputs decide it; use their shape or dtype, after 'is not None'"
+        barred = dict.fromkeys(self.sometimes - self.always - types.keys() - {*dtypes.ALL}, why)
         barred.update((t.name, "outputs do not exist until the call is valid") for t in op.outputs)
         what, known = ("attributes", op.attrs) if op.attrs else ("inputs", op.inputs)
         summary = f"{op.name} has the {what} {', '.join(item.name for item in known)}"

@@ -129,7 +129,8 @@ class CheckedCall:
         if output.loop is None:
             return self._infer(output)
         tensors = []
-        for self.values[output.loop.variable] in self._value(output.loop.items):
+        for item in self._value(output.loop.items):
+            self.values[output.loop.variable] = item
             tensors.append(self._infer(output))
         return tensors
 
@@ -189,7 +190,8 @@ def _parts(declared: m.Tensor, tensor: TensorInfo) -> Iterator[tuple[m.Dim, Any]
 
 
 def _equation(dim: m.Dim, value: Any) -> str:
-    return f"{dim.formula.text if dim.formula else dim.text} = {show(value, SHAPE if dim.variadic else INT)}"
+    name = dim.formula.text if dim.formula else dim.text
+    return f"{name} = {show(value, SHAPE if dim.variadic else INT)}"
 
 
 def _bad_shape(declared: m.Tensor, label: str, tensor: TensorInfo, why: str) -> Refusal:

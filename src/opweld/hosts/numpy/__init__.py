@@ -7,9 +7,22 @@ import importlib
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
+from opweld._errors import DispatchError
 from opweld.core.binding import ERRORS
 from opweld.core.package import LoadedPackage
 from opweld.hosts.numpy import _adapter
+
+
+def dtype_named(name: str) -> np.dtype[Any]:
+    """NumPy has bfloat16 and float8 only through ml_dtypes."""
+    if name not in np.sctypeDict:
+        try:
+            import ml_dtypes  # noqa: F401
+        except ImportError:
+            raise DispatchError(f"NumPy has no dtype {name}; install ml_dtypes") from None
+    return np.dtype(name)
 
 
 def _later(name: str) -> Callable[..., Any]:
@@ -22,7 +35,7 @@ def _later(name: str) -> Callable[..., Any]:
 
 
 normalise, memory_of, view = map(_later, ("normalise", "memory_of", "view"))
-_adapter.configure(ERRORS, _later("dtype_named"))
+_adapter.configure(ERRORS, dtype_named)
 
 
 def register(package: LoadedPackage, *args: Any) -> None:

@@ -13,7 +13,7 @@ from opweld.core import abi
 from opweld.core.marshal import Memory
 from opweld.core.package import LoadedPackage
 from opweld.hosts import arguments
-from opweld.hosts.numpy import _adapter
+from opweld.hosts.numpy import _adapter, dtype_named
 from opweld.hosts.views import make_views
 from opweld.spec import dtypes, limits
 from opweld.spec import model as m
@@ -51,16 +51,6 @@ def _array(label: str, value: Any, *, written: bool) -> Array:
     if written and (isinstance(value, np.generic) or not value.flags.writeable):
         raise Refusal(f"{label} is written in place, but it is read-only")
     return np.asarray(value)
-
-
-def dtype_named(name: str) -> np.dtype[Any]:
-    """NumPy has bfloat16 and float8 only through ml_dtypes."""
-    if name not in np.sctypeDict:
-        try:
-            import ml_dtypes  # noqa: F401
-        except ImportError:
-            raise DispatchError(f"NumPy has no dtype {name}; install ml_dtypes") from None
-    return np.dtype(name)
 
 
 def _info(array: Array) -> TensorInfo:

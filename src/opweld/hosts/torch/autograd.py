@@ -149,7 +149,7 @@ class Autograd:
             ),
             metadata=", ".join(f"({t}.dtype, {t}.shape)" for t in tensors),
         )
-        scope = {"run": self._run, "to_save": to_save, "frozen": _frozen}
+        scope: dict[str, Any] = {"run": self._run, "to_save": to_save, "frozen": _frozen}
         scope |= {"inputs": layout[:count], "outputs": layout[count:]}
         exec(compile(source, f"<opweld forward of {self._entry.name}>", "exec"), scope)
         return self._make_function(scope["forward"]).apply  # type: ignore[no-any-return]

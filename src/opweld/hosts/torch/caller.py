@@ -11,7 +11,7 @@ from torch.compiler import is_dynamo_compiling
 from opweld._errors import ValidationError
 from opweld.core.package import LoadedPackage
 from opweld.hosts import arguments
-from opweld.hosts.torch import native
+from opweld.hosts.torch import native, private
 from opweld.hosts.torch.entry import Entry
 from opweld.hosts.torch.registry import binding_of
 from opweld.hosts.torch.signature import DTYPES, dtype_name, info, to_torch
@@ -131,11 +131,12 @@ def _pinned(value: Any, of: Type) -> Any:
     """A symbolic number's value: unless it is a symint, an attribute is a constant of a trace."""
     if isinstance(value, list | tuple):
         return [_pinned(item, of.element) for item in value]
-    if of.kind == "int" and torch.jit.is_tracing() and isinstance(value, torch.Tensor):
+    if of.kind == "int" and private.is_tracing() and isinstance(value, torch.Tensor):
         return int(value)  # the tracer hands out sizes as tensors, and warns of this
-    for symbolic, plain in ((torch.SymInt, int), (torch.SymFloat, float), (torch.SymBool, bool)):
-        if isinstance(value, symbolic) and not of.symbolic:
-            return plain(value)
+    if isinstance(value, torch.SymInt) and not of.symbolic:
+        return int(value)
+    if isinstance(value, torch.SymFloat | torch.SymBool):
+        return float(value) if isinstance(value, torch.SymFloat) else bool(value)
     return value
 
 

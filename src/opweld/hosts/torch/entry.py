@@ -32,7 +32,7 @@ class Entry:
     def direct(
         self, recorded: Callable[..., Any], otherwise: Callable[..., Any], has_autocast: bool
     ) -> Callable[..., Any]:
-        """Runs a plain call without the dispatcher; one that needs a gradient goes to `recorded`."""
+        """Runs a plain call without the dispatcher; one that needs grad goes to `recorded`."""
         if self.op.is_view:
             return otherwise
         fast = native.direct(self.function, recorded, otherwise, has_autocast)

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from opweld._errors import DispatchError
-from opweld.hosts.arguments import tensors_in
+from opweld.hosts.arguments import map_tensors, tensors_in
 from opweld.hosts.torch import algebra, private
 from opweld.hosts.torch.entry import Entry
 from opweld.hosts.views import make_views
@@ -16,15 +16,25 @@ from opweld.hosts.views import make_views
 
 def bump_versions(entry: Entry, keys: Any, args: list[Any]) -> Any:
     """Tells autograd of the writes, so that it refuses a saved value that has changed."""
-    written = [
-        tensor
-        for declared, arg in zip(entry.op.inputs, args, strict=False)
-        if declared.mutable
-        for tensor in tensors_in(arg)
-    ]
-    torch.autograd.graph.increment_version(written)
+    torch.autograd.graph.increment_version(_written(entry, args))
     with private.BelowInplaceOrView():
         return entry.redispatch(keys & private.AFTER_INPLACE_OR_VIEW, *args)
+
+
+def write_through_flags(entry: Entry, args: list[Any]) -> Any:
+    """For lazily negated or conjugated tensors. torch's own handling needs the op to return them."""
+    count = len(entry.op.inputs)
+    plain = [map_tensors(lambda x: x.resolve_conj().resolve_neg(), arg) for arg in args[:count]]
+    result = entry.call(*plain, *args[count:])
+    for given, used in zip(_written(entry, args), _written(entry, plain), strict=True):
+        if used is not given:
+            given.copy_(used)
+    return result
+
+
+def _written(entry: Entry, args: list[Any]) -> list[torch.Tensor]:
+    pairs = zip(entry.op.inputs, args, strict=False)
+    return [tensor for declared, arg in pairs if declared.mutable for tensor in tensors_in(arg)]
 
 
 def check_determinism(entry: Entry, keys: Any, args: list[Any]) -> Any:

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -41,6 +42,7 @@ AFTER_AUTOGRAD = _C._after_autograd_keyset
 AFTER_INPLACE_OR_VIEW = _C._after_ADInplaceOrView_keyset
 AFTER_BACKEND_SELECT = _C._dispatch_keyset_full_after(_C.DispatchKey.BackendSelect)
 transforms_active = _C._are_functorch_transforms_active
+is_tracing = _C._is_tracing
 parse_schema = _C.parse_schema
 
 _AUTOCAST_KEYS = _C.DispatchKeySet(_C.DispatchKey.AutocastCPU).add(_C.DispatchKey.AutocastCUDA)
@@ -123,6 +125,16 @@ def with_current_modes(function: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
+@contextmanager
+def as_builtin_tangent(saved: Iterable[torch.Tensor]) -> Iterator[list[torch.Tensor]]:
+    """A Function's `jvp` runs with forward mode off, so an outer `jvp` would see zeros.
+
+    torch's own formulas leave it on, and compute with the primals, which this yields.
+    """
+    with torch.autograd.forward_ad._set_fwd_grad_enabled(True):
+        yield [torch._unpack_dual(tensor, 0)[0] for tensor in saved]
+
+
 def holds(condition: Any) -> bool:
     """True also where only the data can tell; the kernel's own validation then decides."""
     if isinstance(condition, bool):
@@ -133,7 +145,7 @@ def holds(condition: Any) -> bool:
 
 
 def tag_compile_cache(new: str, stale: Iterable[str]) -> None:
-    """torch's compile cache knows an op by name alone, and would serve an edited rule's old code."""
+    """torch's compile cache knows an op by name alone, and would serve a rule's old code."""
     config = torch.compiler.config
     tag = config.cache_key_tag
     for old in (*stale, new):

@@ -30,7 +30,8 @@ class Record(NamedTuple):
 
 
 def flatten(pairs: Iterable[tuple[m.Tensor, Any]]) -> tuple[list[Any], list[tuple[str, bool]]]:
-    tensors, layout = [], []
+    tensors: list[Any] = []
+    layout: list[tuple[str, bool]] = []
     for declared, value in pairs:
         if value is not None:
             items = value if declared.variadic else (value,)

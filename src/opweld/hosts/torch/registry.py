@@ -119,6 +119,8 @@ class _TorchOp:
         if any(tensor.mutable for tensor in op.inputs):
             bump = self._kernel(marks.bump_versions, 1)
             library.impl(overload, bump, "ADInplaceOrView", with_keyset=True)
+            for key in ("Negative", "Conjugate"):
+                library.impl(overload, self._kernel(marks.write_through_flags), key)
         if op.nondeterministic:
             check = self._kernel(marks.check_determinism, 1)
             library.impl(overload, check, "BackendSelect", with_keyset=True)

@@ -81,9 +81,13 @@ class Rules:
         for name, _ in seeds:
             if name not in rules.sources:
                 raise DispatchError(rules.unused(name))
-        saved = ctx.saved_tensors if self.saved_by_tangents else ()
-        values = self._values(record, self.saved_by_tangents, saved)
-        found = self._run(rules, wanted, values, nest(incoming[:count], record.inputs), seeds[0][1])
+        with private.as_builtin_tangent(
+            ctx.saved_tensors if self.saved_by_tangents else ()
+        ) as saved:
+            values = self._values(record, self.saved_by_tangents, saved)
+            found = self._run(
+                rules, wanted, values, nest(incoming[:count], record.inputs), seeds[0][1]
+            )
         return tuple(next(found[name]) if name else None for name in names)
 
     def _values(

@@ -31,7 +31,7 @@ class _Mapped:
 
     def each(self, function: Callable[[str, torch.Tensor, int | None], Any]) -> list[Any]:
         """function(input's name, tensor, its mapped dim) for every tensor, nested as the inputs."""
-        result = []
+        result: list[Any] = []
         for declared, arg, dim in zip(self.op.inputs, self.inputs, self.dims, strict=True):
             if isinstance(arg, list):
                 pairs = zip(arg, dim or [None] * len(arg), strict=True)
@@ -85,7 +85,7 @@ class _Mapped:
             whole = self.entry.check([*(map_tensors(info, x) for x in inputs), *changed(attrs)])
         except ValidationError:
             return None
-        layouts = []
+        layouts: list[tuple[list[Any], int]] = []
         for declared, one, many in zip(self.op.outputs, call.outputs, whole.outputs, strict=True):
             samples, shapes = [*tensors_in(one)], [y.shape for y in tensors_in(many)]
             axes = [_position(plan.axes[declared.name], len(y.shape)) for y in samples]

@@ -3,6 +3,8 @@
 #ifndef OPWELD_DETAIL_TEXT_H_
 #define OPWELD_DETAIL_TEXT_H_
 
+#include <stdio.h>
+
 #include <new>
 
 #include "opweld/views.h"
@@ -65,7 +67,7 @@ class Text {
 
   OPWELD_DETAIL_COLD void append_integer(const char* format, long long value) {
     char buffer[24];
-    append(buffer, __builtin_snprintf(buffer, sizeof buffer, format, value));
+    append(buffer, snprintf(buffer, sizeof buffer, format, value));
   }
 
   OPWELD_DETAIL_COLD void append_quoted(String text) {
@@ -89,10 +91,10 @@ class Text {
     char* e = nullptr;
     const auto reads_back = [&] {
       double read;
-      return __builtin_sscanf(buffer, "%lf", &read) == 1 && read == value;
+      return sscanf(buffer, "%lf", &read) == 1 && read == value;
     };
     for (int precision = 0; precision <= 16; ++precision) {
-      __builtin_snprintf(buffer, sizeof buffer, "%.*e", precision, value);
+      snprintf(buffer, sizeof buffer, "%.*e", precision, value);
       e = __builtin_strchr(buffer, 'e');
       // Above a power of two the gap is wider, so the next decimal up may read back instead.
       if (reads_back() || (e[-1] != '9' && (++e[-1], reads_back()))) break;
@@ -101,7 +103,7 @@ class Text {
     for (const char* c = buffer; c < e; ++c) {
       if (*c >= '0' && *c <= '9') digits[count++] = *c;
     }
-    __builtin_sscanf(e + 1, "%d", &exponent);
+    sscanf(e + 1, "%d", &exponent);
 
     if (exponent < -4 || exponent >= 16) {
       append(digits, 1);
