@@ -2,10 +2,13 @@
 
 import math
 import os
+import shutil
 import subprocess
 import sys
 import textwrap
 from pathlib import Path
+
+import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
 EXAMPLES = ROOT / "examples"
@@ -47,9 +50,27 @@ def write(folder, files):
 ECHO_DEFAULTS = [-3, 0.1, 1, *'a"b é'.encode(), 100, 16, 1, 2, 0, 1, 2, 1, -1, -7, 1.5, -math.inf]
 ECHO_EXAMPLE = (
     {
-        **{"count": 2**40, "ratio": 3, "flag": False, "text": "\0中", "pick": "other"},
-        **{"kind": "int8", "sizes": (7,), "weights": [0.1, 2], "mask": [True, False], "words": []},
-        **{"grid": [[], [4, 5]], "maybe": 0, "perhaps": None, "default": 1e-300},
+        "count": 2**40,
+        "ratio": 3,
+        "flag": False,
+        "text": "\0中",
+        "pick": "other",
+        "kind": "int8",
+        "sizes": (7,),
+        "weights": [0.1, 2],
+        "mask": [True, False],
+        "words": [],
+        "grid": [[], [4, 5]],
+        "maybe": 0,
+        "perhaps": None,
+        "default": 1e-300,
     },
     [2**40, 3, 0, *"\0中".encode(), 2, 8, 7, 0.1, 2, 1, 0, -1, 5, 0, -8, 1e-300],
 )
+
+
+def need(program):
+    """The program's path. Without it the test is skipped, except in CI, where it fails."""
+    if path := shutil.which(program):
+        return path
+    return (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{program} is not installed")

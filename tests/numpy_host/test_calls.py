@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
-from support import EXAMPLES, ECHO_DEFAULTS, ECHO_EXAMPLE, python
+from support import ECHO_DEFAULTS, ECHO_EXAMPLE, EXAMPLES, python
 
 import opweld
 from opweld.spec import dtypes

@@ -1,15 +1,13 @@
 """Every build of the Hadamard kernel gives the bits that the textbook algorithm gives."""
 
-import os
 import platform
-import shutil
 import struct
 from pathlib import Path
 
 import ml_dtypes
 import numpy as np
 import pytest
-from support import python, run
+from support import need, python, run
 
 import opweld
 
@@ -85,12 +83,6 @@ def check(tmp_path_factory):
         return chosen
 
     return check
-
-
-def need(program):
-    if found := shutil.which(program):
-        return found
-    (pytest.fail if "CI" in os.environ else pytest.skip)(f"{program} is not installed")
 
 
 def need_cpu(isa):

@@ -267,8 +267,8 @@ def test_our_declarations_match_torchs_headers(tmp_path):
     names = re.findall(r"X\(((?:aoti_)?torch_\w+)", ours.read_text())
     if torch.__version__ < (2, 13):
         names = [name for name in names if "stable_ivalue" not in name]
-    checks = "".join(
-        f"static_assert(std::is_same_v<decltype(opweld::torch::Shim::{name}), decltype(&{name})>);\n"
+    checks = "using opweld::torch::Shim;" + "".join(
+        f"static_assert(std::is_same_v<decltype(Shim::{name}), decltype(&{name})>);\n"
         for name in (*names, "aoti_torch_grad_mode_is_enabled")
     )
     source = f"""

@@ -19,7 +19,8 @@ typedef typeid typename typeof union unsigned using virtual void volatile wchar_
 """
 # Macros and types of the C library, and what the generated code itself declares.
 _IN_USE = """
-NULL EOF FILE L_tmpnam L_ctermid L_cuserid P_tmpdir NAN INFINITY HUGE_VAL BUFSIZ EDOM ERANGE EINVAL ENOMEM EAGAIN NDEBUG NSIG BYTE_ORDER
+FILE L_tmpnam L_ctermid L_cuserid P_tmpdir
+NULL EOF NAN INFINITY HUGE_VAL BUFSIZ EDOM ERANGE EINVAL ENOMEM EAGAIN NDEBUG NSIG BYTE_ORDER
 BIG_ENDIAN LITTLE_ENDIAN PDP_ENDIAN NFDBITS WNOHANG WUNTRACED WSTOPPED WEXITED WCONTINUED WNOWAIT
 errno assert offsetof stdin stdout stderr linux unix math_errhandling
 std opweld main call rt Int Seq Shape String DType Optional Tensor

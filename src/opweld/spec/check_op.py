@@ -137,7 +137,7 @@ class _OpChecker:
         types: dict[str, Type] = dict.fromkeys(op.damaged or (), UNKNOWN)
         for name in sorted(self.always - {"...", m.ANY_DTYPE, *dtypes.ALL}):
             types[name] = DTYPE if name in variables else INT
-        types.update((param.name, param.type) for param in op.params)
+        types.update((param.name, param.type) for param in reversed(op.params))
         why = "only optional inputs decide it; use their shape or dtype, after 'is not None'"
         barred = dict.fromkeys(self.sometimes - self.always - types.keys() - {*dtypes.ALL}, why)
         barred.update((t.name, "outputs do not exist until the call is valid") for t in op.outputs)
@@ -187,7 +187,7 @@ class _OpChecker:
         if tensor.view:
             tensor = replace(tensor, view=ViewChecker(self.report).view(tensor.view, scope))
         if not self.op.inputs:
-            return tensor
+            return self._type_sizes(tensor, scope)
         first = self.op.inputs[0]
         if tensor.dtype is None:
             tensor = replace(tensor, dtype=first.dtype)

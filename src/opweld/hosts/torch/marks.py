@@ -22,7 +22,7 @@ def bump_versions(entry: Entry, keys: Any, args: list[Any]) -> Any:
 
 
 def write_through_flags(entry: Entry, args: list[Any]) -> Any:
-    """For lazily negated or conjugated tensors. torch's own handling needs the op to return them."""
+    """For lazily negated or conjugated tensors, which torch can handle only if returned."""
     count = len(entry.op.inputs)
     plain = [map_tensors(lambda x: x.resolve_conj().resolve_neg(), arg) for arg in args[:count]]
     result = entry.call(*plain, *args[count:])

@@ -89,10 +89,9 @@ def _find(name: str, target: str) -> Any:
     found = getattr(torch.ops.aten, packet, None) if namespace == "aten" and packet else None
     if found is None or not hasattr(found, "overloads"):
         raise DispatchError(f'{name}: torch has no op {target!r}; write it like "aten::relu"')
-    if (overload or "default") not in found.overloads():
-        raise DispatchError(
-            f"{name}: aten::{packet} has the overloads {', '.join(found.overloads())}"
-        )
+    overloads = [o for o in found.overloads() if private.is_dispatched(getattr(found, o).name())]
+    if (overload or "default") not in overloads:
+        raise DispatchError(f"{name}: aten::{packet} has the overloads {', '.join(overloads)}")
     return getattr(found, overload or "default")
 
 

@@ -75,6 +75,11 @@ def is_defined(qualified_name: str) -> bool:
     return bool(_C._jit_get_schemas_for_operator(qualified_name))
 
 
+def is_dispatched(qualified_name: str) -> bool:
+    """False for the overloads that only TorchScript has."""
+    return bool(_C._dispatch_has_kernel(qualified_name))
+
+
 def is_composite(qualified_name: str) -> bool:
     """Such an op gets its gradient from its parts, so a kernel for it would have none."""
     return bool(
