@@ -1,11 +1,13 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+OLD_TORCH ?= 2.10.0
+OLD := $(VENV)-torch$(OLD_TORCH)
 PIP := $(BIN)/python -m pip install --quiet
 NATIVE := $(shell find src/opweld -name '*.cc' -o -name '*.h' -o -name '*.op') \
 	$(wildcard src/opweld/spec/*.py src/opweld/emit/*.py src/opweld/build/*.py)
 
-.PHONY: setup demo test lint bench clean
+.PHONY: setup demo test test-old-torch lint bench clean
 
 setup: $(VENV)/.built
 
@@ -14,6 +16,10 @@ demo: setup
 
 test: setup $(VENV)/.dev
 	$(BIN)/python -m pytest -n auto --dist loadfile
+
+# The same native code under another torch. PyPI's builds include CUDA: several gigabytes.
+test-old-torch: setup $(OLD)/.dev
+	PYTHONPATH=$(CURDIR)/src $(OLD)/bin/python -m pytest -n auto --dist loadfile -m '' tests/torch_host
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -27,7 +33,7 @@ bench: setup $(VENV)/.dev
 	$(BIN)/python benchmarks/hadamard.py
 
 clean:
-	rm -rf $(VENV) dist
+	rm -rf $(VENV) $(OLD) dist
 	find src -name '*.so' -delete
 
 # Installing compiles the native code in place; after that, edits rebuild it.
@@ -42,4 +48,10 @@ $(VENV)/.built: $(NATIVE) | $(VENV)/.installed
 
 $(VENV)/.dev: requirements-dev.txt | $(VENV)/.installed
 	$(PIP) -r requirements-dev.txt
+	touch $@
+
+$(OLD)/.dev:
+	$(PYTHON) -m venv $(OLD)
+	$(OLD)/bin/python -m pip install --quiet --no-compile torch==$(OLD_TORCH) numpy filelock \
+		ml_dtypes pytest pytest-xdist hypothesis expecttest
 	touch $@

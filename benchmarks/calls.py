@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -53,11 +54,29 @@ def loading(scratch: str) -> Path:
     return Path(peer, "peer.so")
 
 
+def as_custom_op(lib: opweld.Library) -> Callable[..., torch.Tensor]:
+    """The same kernel through torch's own Python API."""
+
+    @torch.library.custom_op("peer::rescale_python", mutates_args=())
+    def rescale(x: torch.Tensor, scale: float, bias: float) -> torch.Tensor:
+        return lib.rescale(x, scale, bias)
+
+    def remember(ctx, inputs, output):
+        ctx.scale = inputs[1]
+
+    def backward(ctx, grad):
+        return rescale(grad, ctx.scale, 0.0), None, None
+
+    rescale.register_autograd(backward, setup_context=remember)
+    return rescale
+
+
 def calling(lib: opweld.Library) -> None:
     array, tensor = np.ones(8, np.float32), torch.ones(8)
     leaf = torch.ones(8, requires_grad=True)
     lib.register("torch")
     rescale, ours, peer = lib.rescale, torch.ops.demo.rescale, torch.ops.peer.rescale
+    custom, grad = as_custom_op(lib), torch.autograd.grad
     times = interleaved(
         {
             "negative": lambda: np.negative(array),
@@ -67,12 +86,17 @@ def calling(lib: opweld.Library) -> None:
             "torch.ops": lambda: ours(tensor, 2.0, 1.0),
             "peer grad": lambda: peer(leaf, 2.0, 1.0),
             "grad": lambda: rescale(leaf, scale=2.0, bias=1.0),
+            "custom_op": lambda: custom(leaf, 2.0, 1.0),
+            "peer both": lambda: grad(peer(leaf, 2.0, 1.0), leaf, tensor),
+            "both": lambda: grad(rescale(leaf, scale=2.0, bias=1.0), leaf, tensor),
         }
     )
     report("lib.rescale, NumPy", times["numpy"], "np.negative", times["negative"], at_most=2.5)
     report("lib.rescale, torch", times["torch"], "C++ op", times["peer"], at_most=1.1)
     report("torch.ops.demo.rescale", times["torch.ops"], "C++ op", times["peer"])
     report("lib.rescale, torch, requires_grad", times["grad"], "C++ op", times["peer grad"])
+    report("lib.rescale, torch, requires_grad", times["grad"], "custom_op", times["custom_op"], 0.6)
+    report("forward and backward", times["both"], "C++ op", times["peer both"])
 
 
 def memory(lib: opweld.Library) -> None:

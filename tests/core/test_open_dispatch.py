@@ -1,5 +1,6 @@
 """Kernels from other libraries and from Python, the fallback, and `explain`."""
 
+import ctypes
 import re
 import shutil
 
@@ -9,6 +10,8 @@ import pytest
 from support import ECHO_EXAMPLE, EXAMPLES, PROJECTS, opweld_command, python, write
 
 import opweld
+from opweld.core import abi, marshal
+from opweld.core.binding import runtime
 
 SPEC = """
     package open
@@ -46,6 +49,21 @@ def test_a_second_library_adds_a_dtype_and_a_layout(base, tmp_path):
     assert base.mark(x[::2])[0] == 3
     with pytest.raises(opweld.DispatchError, match="no kernel"):
         base.mark(x.astype("i4"))
+
+
+def test_a_second_library_adds_a_backend(base, tmp_path):
+    """The core never reads a device's memory, so ordinary memory can stand in for it."""
+    source = kernel("uintptr_t(ctx.stream()) + ctx.device().index").replace("CPU", "CUDA")
+    base.extend(write(tmp_path / "gpu", {"gpu.cc": source.replace("Context&", "Context& ctx")}))
+    x, y, package = np.zeros(1, "f4"), np.zeros(1, "f4"), base._package
+    memory = marshal.Memory(x.ctypes.data, "float32", (1,), (1,), (abi.BACKENDS["CUDA"], 3))
+    request = marshal.make_request(package.ops["Mark"], [memory, 1])
+    request.allocate = abi.Allocate(lambda _, i, t: setattr(t.contents, "data", y.ctypes.data) or 0)
+    request.stream = 40
+    status = runtime().opweld_call(
+        ctypes.c_void_p(package.module.function("Mark")), ctypes.byref(request)
+    )
+    assert (status, y[0], base.mark(x)[0]) == (0, 43, 1)
 
 
 def test_a_built_extension_and_a_clash(base, tmp_path):

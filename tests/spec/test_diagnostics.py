@@ -97,6 +97,7 @@ MISTAKES = [
     ),
     ("attr a : int = §-2  validator { assert a < x.rank and a >= -1 }", "default breaks", ""),
     ("attr a : int = §0  validator { assert 6 % a == 0 }", "default breaks", ""),
+    ('validator { assert §x.rank > 0, "a\\u0000b" }', "NUL character", "remove it"),
     ("validator { assert §1 > 2 }", "never holds", ""),
     ("validator { assert §x.rank }", "expected bool, found int", "compare it"),
     ("validator { assert §x > 0 }", "found tensor", "not the elements"),

@@ -20,7 +20,8 @@ from opweld.core.marshal import Memory
 from opweld.core.package import LoadedPackage, op_of_function
 from opweld.spec import model as m
 
-# A host's tensor over memory that it does not own; the flag says whether it may be written.
+# A host's tensor over memory that it does not own; the flag says whether it may be written. The
+# tensor and its views hold the Memory object, which is how one that is kept gets noticed.
 View = Callable[[Memory, bool], Any]
 
 _lock = threading.Lock()
@@ -51,9 +52,9 @@ class _Tensors:
         self.attrs = dict(zip((attr.name for attr in op.attrs), attrs, strict=True))
 
     def _lend(self, param: m.Tensor, tensor: Any, writable: bool) -> Any:
-        lent = self._view(Memory.of(tensor), writable)
-        self._lent.append((param.name, weakref.ref(lent)))
-        return lent
+        memory = Memory.of(tensor)
+        self._lent.append((param.name, weakref.ref(memory)))
+        return self._view(memory, writable)
 
     def _output(self, param: m.Tensor, tensor: Any) -> Any:
         def allocate(*sizes: int) -> Any:

@@ -25,6 +25,7 @@ _SCALARS = {
     "string": "opweld::String",
     "dtype": "opweld::DType",
 }
+_BACKENDS = ("CPU", "CUDA")
 _LAYOUTS = ("CONTIGUOUS", "STRIDED")
 # Functions that the C library declares globally, and that a package may well be named after.
 _C_FUNCTIONS = """
@@ -191,8 +192,10 @@ def _messages(op: m.Op, namespace: str) -> list[str]:
         tensors = _tensor_types(op, variables, layout)
         params = ["opweld::Context& ctx", *(f"{t} {identifier(n)}" for n, t in tensors.items())]
         params += [f"const {namespace}::{op.name}Attrs& attrs"] * bool(op.attrs)
+        known = (f"OPWELD_DETAIL_KNOWN_{op.name}_{backend}_{layout}" for backend in _BACKENDS)
+        lines += [f"#define {macro} ~, OPWELD_DETAIL_REGISTER" for macro in known]
         lines += [
-            f"#define OPWELD_DETAIL_KNOWN_{op.name}_CPU_{layout} ~, OPWELD_DETAIL_REGISTER",
-            f'#define OPWELD_DETAIL_SIGNATURE_{op.name}_{layout} \\\n  "({", ".join(params)})"',
+            f"#define OPWELD_DETAIL_SIGNATURE_{op.name}_{layout} \\",
+            f'  "({", ".join(params)})"',
         ]
     return lines

@@ -7,6 +7,7 @@
 #include <Python.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "../core/arena.h"
 #include "../core/overlap.h"
@@ -199,7 +200,8 @@ class Call {
       tensor.data = out_[output].data;
       return 0;
     }
-    if (thread_) PyEval_RestoreThread(thread_);  // the kernel has decided a size
+    const bool in_kernel = thread_;  // which has decided a size
+    if (in_kernel) PyEval_RestoreThread(std::exchange(thread_, nullptr));
     PyObject *made = hold(host().make_tensor(tensor)), *&result = results_[output];
     if (made && (op_.outputs[output]->flags & OPWELD_PARAM_LIST)) {
       if (!result) result = hold(PyList_New(0));
@@ -207,7 +209,7 @@ class Call {
     } else {
       result = made;
     }
-    if (thread_) thread_ = PyEval_SaveThread();
+    if (in_kernel) thread_ = PyEval_SaveThread();
     return made == nullptr;
   }
 

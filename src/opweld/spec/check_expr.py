@@ -3,11 +3,26 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from opweld.spec import dtypes, limits, names
 from opweld.spec import expr as e
+from opweld.spec.conversions import (
+    EMPTY,
+    Mistake,
+    common_type,
+    comparable,
+    convert,
+    element_of,
+    not_optional,
+    number,
+    settle,
+    singleton,
+    splice,
+    stop_if_unknown,
+    unify,
+)
 from opweld.spec.cursor import COMMENT_HINT
 from opweld.spec.diagnostics import Report, suggest
 from opweld.spec.evaluate import FUNCTIONS
@@ -15,15 +30,6 @@ from opweld.spec.types import BOOL, DTYPE, FLOAT, INT, NONE, SHAPE, STRING, UNKN
 
 _PROPERTIES = {"rank": INT, "dims": INT, "ndim": INT, "numel": INT, "shape": SHAPE, "dtype": DTYPE}
 _CONSTANT_TYPES = {bool: BOOL, int: INT, float: FLOAT, str: STRING, type(None): NONE}
-_EMPTY = list_of(NONE)  # the type of [] until its place decides one
-
-
-class Mistake(Exception):
-    """Abandons the current sub-expression. With no message, the cause was already reported."""
-
-    def __init__(self, message: str = "", at: e.Expr | None = None, hint: str = "") -> None:
-        super().__init__(message)
-        self.message, self.at, self.hint = message, at, hint
 
 
 @dataclass(frozen=True)
@@ -70,8 +76,8 @@ class ExprChecker:
     def operands(self, scope: Scope, *nodes: e.Expr) -> list[e.Expr]:
         """Checks every operand before giving up on their parent."""
         typed = [self.check(node, scope) for node in nodes]
-        _stop_if_unknown(*typed)
-        return [_not_optional(node) for node in typed]
+        stop_if_unknown(*typed)
+        return [not_optional(node) for node in typed]
 
     def infer(self, node: e.Expr, scope: Scope) -> e.Expr:
         match node:
@@ -98,7 +104,7 @@ class ExprChecker:
             case e.Binary("and" | "or" as op, left, right):
                 left = self.check(left, scope, BOOL)
                 right = self.check(right, scope.assuming(node.left, op == "and"), BOOL)
-                _stop_if_unknown(left, right)
+                stop_if_unknown(left, right)
                 return replace(node, left=left, right=right, type=BOOL)
             case e.Binary(_, left, right):
                 return self.binary(node, *self.operands(scope, left, right))
@@ -107,8 +113,8 @@ class ExprChecker:
             case e.Conditional(then, test, otherwise):
                 branches = self.operands(scope.assuming(test, True), then)
                 branches += self.operands(scope.assuming(test, False), otherwise)
-                _stop_if_unknown(test := self.check(test, scope, BOOL))
-                then, otherwise = _unify(branches)
+                stop_if_unknown(test := self.check(test, scope, BOOL))
+                then, otherwise = unify(branches)
                 return e.Conditional(then, test, otherwise, span=node.span, type=then.type)
             case e.ListOf():
                 return self._list(node, scope)
@@ -116,44 +122,44 @@ class ExprChecker:
                 return self._comprehension(node, scope)
             case e.Index(items, index):
                 items, index = self.operands(scope, items, index)
-                element = _element(items)
-                return replace(node, items=_settle(items), index=convert(index, INT), type=element)
+                element = element_of(items)
+                return replace(node, items=settle(items), index=convert(index, INT), type=element)
             case e.Slice(items, start, stop, step):
-                items = _settle(*self.operands(scope, items))
-                _element(items)
+                items = settle(*self.operands(scope, items))
+                element_of(items)
                 start, stop, step = (b and self.check(b, scope, INT) for b in (start, stop, step))
-                _stop_if_unknown(*filter(None, (start, stop, step)))
+                stop_if_unknown(*filter(None, (start, stop, step)))
                 return e.Slice(items, start, stop, step, span=node.span, type=items.type)
             case e.Call():
                 return self.call(node, scope)
         raise Mistake("a named argument is not allowed here", node, "pass it by position")
 
     def _none_test(self, node: e.Unary, scope: Scope) -> e.Expr:
-        _stop_if_unknown(operand := self.check(node.operand, replace(scope, present=frozenset())))
+        stop_if_unknown(operand := self.check(node.operand, replace(scope, present=frozenset())))
         if not operand.type.optional:
             raise Mistake("this is never None", operand, "declare it optional with '?'")
         return replace(node, operand=operand, type=BOOL)
 
     def unary(self, node: e.Unary, operand: e.Expr) -> e.Expr:
-        operand = convert(operand, BOOL) if node.op == "not" else _number(operand)
+        operand = convert(operand, BOOL) if node.op == "not" else number(operand)
         return replace(node, operand=operand, type=operand.type)
 
     def binary(self, node: e.Binary, left: e.Expr, right: e.Expr) -> e.Expr:
         result = BOOL
         if node.op in ("in", "not in"):
-            _element(right)
-            wanted = _common_type([_singleton(left), right])
-            left, right = _comparable(convert(left, wanted.element)), convert(right, wanted)
+            element_of(right)
+            wanted = common_type([singleton(left), right])
+            left, right = comparable(convert(left, wanted.element)), convert(right, wanted)
         elif node.op in ("==", "!="):
-            left, right = map(_comparable, _unify([left, right]))
+            left, right = map(comparable, unify([left, right]))
         elif node.op == "+" and left.type.kind == right.type.kind == "list":
-            left, right = _unify([left, right])
+            left, right = unify([left, right])
             result = left.type
         elif node.op in ("&", "|", "/"):
             result = FLOAT if node.op == "/" else INT
             left, right = convert(left, result), convert(right, result)
         else:
-            left, right = _unify([_number(left), _number(right)])
+            left, right = unify([number(left), number(right)])
             result = BOOL if node.op in ("<", "<=", ">", ">=") else left.type
         return replace(node, left=left, right=right, type=result)
 
@@ -172,20 +178,20 @@ class ExprChecker:
 
     def _list(self, node: e.ListOf, scope: Scope) -> e.Expr:
         if not node.items:
-            return replace(node, type=_EMPTY)
+            return replace(node, type=EMPTY)
         typed = self.operands(
             scope, *(i.items if isinstance(i, e.Splice) else i for i in node.items)
         )
         parts = [
-            item if isinstance(written, e.Splice) else _singleton(item)
+            item if isinstance(written, e.Splice) else singleton(item)
             for written, item in zip(node.items, typed, strict=True)
         ]
         for part in parts:
-            _element(part)
-        parts = _unify(parts)
+            element_of(part)
+        parts = unify(parts)
         items: list[e.Expr] = []
         for part in parts:
-            items += part.items if isinstance(part, e.ListOf) else [_splice(part)]
+            items += part.items if isinstance(part, e.ListOf) else [splice(part)]
         return replace(node, items=tuple(items), type=parts[0].type)
 
     def loop(self, variable: str, items: e.Expr, scope: Scope) -> tuple[e.Expr, Scope]:
@@ -202,18 +208,18 @@ class ExprChecker:
                 raise Mistake(
                     f"'{variable}' is already declared", items, "rename the loop variable"
                 )
-            items = _settle(*self.operands(inner, items))
-            element = _element(items)
+            items = settle(*self.operands(inner, items))
+            element = element_of(items)
         except Mistake as mistake:
             items = self._failed(items, mistake)
         return items, replace(inner, types={**scope.types, variable: element})
 
     def _comprehension(self, node: e.Comprehension, scope: Scope) -> e.Expr:
         items, inner = self.loop(node.variable, node.items, scope)
-        _stop_if_unknown(items)
+        stop_if_unknown(items)
         condition = node.condition and self.check(node.condition, inner, BOOL)
-        element = _settle(*self.operands(inner, node.element))
-        _stop_if_unknown(condition or element)
+        element = settle(*self.operands(inner, node.element))
+        stop_if_unknown(condition or element)
         return replace(
             node,
             element=element,
@@ -236,65 +242,22 @@ class ExprChecker:
         args = self.operands(scope, *node.args)
         match name:
             case "abs":
-                result = _number(args[0]).type
+                result = number(args[0]).type
             case "all" | "any":
                 args, result = [convert(args[0], list_of(BOOL))], BOOL
             case "broadcast":
                 args, result = [convert(arg, SHAPE) for arg in args], SHAPE
             case "replace":
-                sizes = args[2] if args[2].type.kind == "list" else _singleton(args[2])
+                sizes = args[2] if args[2].type.kind == "list" else singleton(args[2])
                 args = [convert(args[0], SHAPE), convert(args[1], INT), convert(sizes, SHAPE)]
                 result = SHAPE
             case _:
-                args, result = [_settle(args[0])], _element(args[0])
+                args, result = [settle(args[0])], element_of(args[0])
                 if name == "len":
                     result = INT
                 elif result not in (INT, FLOAT):
                     raise Mistake(f"{name}() of {args[0].type}", args[0], "it takes numbers")
         return replace(node, args=tuple(args), type=result)
-
-
-def convert(node: e.Expr, wanted: Type) -> e.Expr:
-    """`node` as a value of the wanted type, or a Mistake."""
-    _stop_if_unknown(node)
-    if wanted.optional and node.type == NONE:
-        return node
-    if not wanted.optional:
-        _not_optional(node)
-    found, wanted = node.type.required, wanted.required
-    if found == wanted or (found.kind, wanted.kind) == ("enum", "string"):
-        return node
-    match node:
-        case e.ListOf(items) if wanted.kind == "list":
-            converted = (
-                _splice(convert(i.items, wanted))
-                if isinstance(i, e.Splice)
-                else convert(i, wanted.element)
-                for i in items
-            )
-            return replace(node, items=tuple(converted), type=wanted)
-        case e.Conditional(then, _, otherwise):
-            then, otherwise = convert(then, wanted), convert(otherwise, wanted)
-            return replace(node, then=then, otherwise=otherwise, type=wanted)
-        case e.Constant(str() as text) if wanted.kind in ("enum", "dtype"):
-            choices = wanted.members or dtypes.ALL
-            if text not in choices:
-                hint = suggest(text, choices, "it can be " + ", ".join(choices))
-                raise Mistake(f"{text!r} is not a value of {wanted}", node, hint)
-            return replace(node, type=wanted)
-        case e.Constant(int() as value) if found == INT and wanted == FLOAT:
-            return replace(node, value=float(value), type=FLOAT)
-    if _widened(found) == wanted:
-        return e.ToFloat(node, span=node.span, type=replace(wanted, optional=node.type.optional))
-    if found.kind == wanted.kind == "enum" and set(found.members) <= set(wanted.members):
-        return node
-    hint = {
-        ("bool", "int"): "compare it, as in n != 0",
-        ("int", "float"): "use // to divide whole numbers",
-        ("int", "list"): "splice a list with *, as in [*x.shape]",
-        ("float", "tensor"): "rules see x.rank, x.shape, x.numel and x.dtype, not the elements",
-    }.get((wanted.kind, found.kind), f"write a value of type {wanted}")
-    raise Mistake(f"expected {wanted}, found {found}", node, hint)
 
 
 def _name(node: e.Name, scope: Scope) -> e.Expr:
@@ -315,75 +278,3 @@ def _name(node: e.Name, scope: Scope) -> e.Expr:
     if node.span.source.text[max(0, node.span.start - 4) : node.span.start] == " // ":
         hint += f"; {COMMENT_HINT}"
     raise Mistake(f"unknown name '{node.id}'", node, hint)
-
-
-def _common_type(nodes: Sequence[e.Expr]) -> Type:
-    def generality(node: e.Expr) -> tuple[int, int]:
-        inner = node.type.innermost
-        is_literal = isinstance(node, e.Constant | e.ListOf | e.Conditional)
-        if inner.kind == "string":  # a literal may stand for an enum's member or a dtype
-            return (1 if is_literal else 3), 0
-        return {"none": 0, "int": 1}.get(inner.kind, 2), len(inner.members)
-
-    return _settled(max(nodes, key=generality).type)
-
-
-def _unify(nodes: Sequence[e.Expr]) -> list[e.Expr]:
-    wanted = _common_type(nodes)
-    return [convert(node, wanted) for node in nodes]
-
-
-def _settled(found: Type) -> Type:
-    """An empty list that nothing else types is a list of ints."""
-    if found == _EMPTY:
-        return SHAPE
-    return list_of(_settled(found.element)) if found.kind == "list" else found
-
-
-def _settle(node: e.Expr) -> e.Expr:
-    return convert(node, _settled(node.type))
-
-
-def _widened(found: Type) -> Type:
-    if found.kind == "list":
-        return list_of(_widened(found.element))
-    return FLOAT if found == INT else found
-
-
-def _singleton(item: e.Expr) -> e.Expr:
-    return e.ListOf((item,), span=item.span, type=list_of(item.type))
-
-
-def _splice(items: e.Expr) -> e.Expr:
-    return e.Splice(items, span=items.span, type=items.type)
-
-
-def _element(node: e.Expr) -> Type:
-    if node.type.kind != "list":
-        hint = "use x.shape" if node.type.kind == "tensor" else "write a list: [a, b]"
-        raise Mistake(f"expected a list, found {node.type}", node, hint)
-    return _settled(node.type).element
-
-
-def _number(node: e.Expr) -> e.Expr:
-    return node if node.type == INT else convert(node, FLOAT)
-
-
-def _comparable(node: e.Expr) -> e.Expr:
-    if node.type.innermost.kind == "tensor":
-        raise Mistake("tensors cannot be compared", node, "compare their shape or dtype")
-    return node
-
-
-def _not_optional(node: e.Expr) -> e.Expr:
-    if node.type == NONE:
-        raise Mistake("None is not a value here", node, "test for it with 'is None'")
-    if node.type.optional:
-        name = node.id if isinstance(node, e.Name) else "it"
-        raise Mistake(f"'{name}' may be None here", node, f"guard it: {name} is None or ...")
-    return node
-
-
-def _stop_if_unknown(*nodes: e.Expr) -> None:
-    if any(node.type == UNKNOWN for node in nodes):
-        raise Mistake

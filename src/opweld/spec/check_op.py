@@ -69,6 +69,10 @@ class _OpChecker:
         if op.autocast and op.autocast.text not in _AUTOCAST:
             hint = suggest(op.autocast.text, _AUTOCAST, "write lower, float32 or promote")
             self.report.error(f"unknown policy '{op.autocast.text}'", op.autocast.span, hint)
+        for assertion in op.assertions:
+            if "\0" in (assertion.message or ""):
+                hint = "C would end the message there; remove it"
+                self.report.error("this rule's message has a NUL character", assertion.span, hint)
         if op.damaged is not None:
             return
         if all(tensor.optional or tensor.seed for tensor in op.inputs):

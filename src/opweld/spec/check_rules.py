@@ -8,8 +8,9 @@ from typing import Any
 
 from opweld.spec import expr as e
 from opweld.spec import model as m
-from opweld.spec.check_expr import Mistake, Scope
+from opweld.spec.check_expr import Scope
 from opweld.spec.check_tensors import TensorChecker
+from opweld.spec.conversions import Mistake
 from opweld.spec.diagnostics import Report, suggest
 from opweld.spec.evaluate import FUNCTIONS
 from opweld.spec.types import BOOL, INT, SHAPE, TENSOR, UNKNOWN, Type, list_of

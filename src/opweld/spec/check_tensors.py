@@ -6,7 +6,8 @@ from dataclasses import replace
 from typing import ClassVar
 
 from opweld.spec import expr as e
-from opweld.spec.check_expr import ExprChecker, Mistake, Scope, convert
+from opweld.spec.check_expr import ExprChecker, Scope
+from opweld.spec.conversions import Mistake, convert
 from opweld.spec.types import DTYPE, FLOAT, INT, SHAPE, TENSOR, UNKNOWN, Type
 
 _Functions = dict[str, dict[str, Type]]  # each one's parameters after its first, a tensor

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -12,6 +13,8 @@ from opweld.spec import limits
 from opweld.spec.source import Span
 
 _CONTEXT = 80  # characters of a long line shown on each side of the error
+# Characters that would steer a terminal or reorder a line.
+_UNSAFE = "[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
 
 
 @dataclass(frozen=True)
@@ -92,7 +95,7 @@ def suggest(word: str, choices: Iterable[str], otherwise: str) -> str:
 
 def printable(text: str) -> str:
     text = text.replace("\t", "    ")
-    return "".join("\ufffd" if unicodedata.category(c) in ("Cc", "Cf", "Cs") else c for c in text)
+    return re.sub(_UNSAFE, "\ufffd", text)
 
 
 def _width(text: str) -> int:

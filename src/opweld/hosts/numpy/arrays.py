@@ -120,8 +120,4 @@ def view(memory: Memory, writable: bool) -> Array:
         "shape": memory.shape,
         "strides": tuple(stride * dtype.itemsize for stride in memory.strides),
     }
-    array = np.asarray(SimpleNamespace(__array_interface__=interface))
-    # Slices name the first array as their base, which is how one that is kept gets noticed; so the
-    # dtype is set in place, and not by a view.
-    array.__setattr__("dtype", dtype)
-    return array
+    return np.asarray(SimpleNamespace(__array_interface__=interface, memory=memory)).view(dtype)

@@ -48,6 +48,7 @@ class Call {
   explicit Call(const Slot& slot)
       : name_(slot.name), function_(slot.function), op_(*opweld_function_op(function_)) {}
   ~Call() {
+    if (guard_) shim.aoti_torch_delete_device_guard(guard_);
     for (Owned* owned = owned_; owned; owned = owned->next) {
       if (owned->tensor) shim.aoti_torch_delete_tensor_object(owned->tensor);
     }
@@ -70,6 +71,7 @@ class Call {
       return int(self.own(allocate(*tensor), output)->tensor == nullptr);
     };
     use_torch_threads(request);
+    if (device_.type == OPWELD_DEVICE_CUDA) request.stream = enter_cuda_device();
     if (const opweld_status status = opweld_call(function_, &request)) raise(status, opweld_last_error());
     for (int i = 0; i < op_.output_count; ++i) stack[i] = give_output(i);
   }
@@ -83,6 +85,21 @@ class Call {
 
   Owned* own(Tensor tensor, int32_t output = -1) {
     return owned_ = new (arena_.make<Owned>(1)) Owned{tensor, output, owned_};
+  }
+
+  // Makes the tensors' device the current one, and returns torch's current stream on it.
+  void* enter_cuda_device() {
+    static const auto current_stream = [] {
+      int32_t (*function)(int32_t, void**) = nullptr;
+      void* library = dlopen("libtorch_cuda.so", RTLD_NOW | RTLD_NOLOAD);
+      return library && find(library, "aoti_torch_get_current_cuda_stream", function) ? function : nullptr;
+    }();
+    void* stream = nullptr;
+    if (!current_stream || shim.aoti_torch_create_device_guard(device_.index, &guard_) ||
+        current_stream(device_.index, &stream)) {
+      raise(OPWELD_NO_KERNEL, std::string(name_) + ": torch gave no CUDA stream for the call");
+    }
+    return stream;
   }
 
   // Hands an output's tensors over to torch.
@@ -149,6 +166,7 @@ class Call {
   opweld_tensor read(const opweld_tensor_param& param, Tensor tensor) {
     opweld_tensor result;
     note(param.name, describe(tensor, param.flags & OPWELD_PARAM_MUTABLE, result));
+    device_ = result.device;  // the core checks that all are on one
     return result;
   }
 
@@ -189,6 +207,8 @@ class Call {
   const opweld_function* function_;
   const opweld_op& op_;
   const char *culprit_ = nullptr, *problem_ = nullptr;
+  opweld_device device_{};
+  DeviceGuardOpaque* guard_ = nullptr;
   Owned* owned_ = nullptr;
   core::Arena arena_;
 };

@@ -12,6 +12,8 @@ from opweld.core.marshal import Memory
 from opweld.hosts.torch.signature import DTYPES, dtype_name
 
 _CAPSULE_NAME = b"dltensor"
+_libc = c.CDLL(None)
+_libc.malloc.restype = c.c_void_p
 _new_capsule = c.PYFUNCTYPE(c.py_object, c.c_void_p, c.c_char_p, c.c_void_p)(
     ("PyCapsule_New", c.pythonapi)
 )
@@ -40,8 +42,12 @@ def view(memory: Memory, writable: bool) -> torch.Tensor:
         return torch.empty(memory.shape, dtype=DTYPES[memory.dtype], device=device)
     if any(stride < 0 for stride in memory.strides):
         raise DispatchError("torch has no negative strides; use the layout CONTIGUOUS")
-    managed = _Managed(memory.to_abi())
-    tensor = torch.utils.dlpack.from_dlpack(_new_capsule(c.addressof(managed), _CAPSULE_NAME, None))
-    # The storage reads this struct when it is freed, so the struct goes with the storage.
-    tensor.untyped_storage()._opweld_owner = managed  # type: ignore[attr-defined]
+    # torch keeps the struct until the storage goes, and then calls its deleter on it.
+    described = memory.to_abi()
+    managed = _libc.malloc(c.sizeof(_Managed))
+    c.cast(managed, c.POINTER(_Managed))[0] = _Managed(
+        described, None, c.cast(_libc.free, c.c_void_p)
+    )
+    tensor = torch.utils.dlpack.from_dlpack(_new_capsule(managed, _CAPSULE_NAME, None))
+    tensor.untyped_storage()._opweld_memory = memory  # type: ignore[attr-defined]
     return tensor

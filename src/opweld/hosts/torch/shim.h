@@ -8,6 +8,7 @@
 #include <cstdint>
 
 struct AtenTensorOpaque;
+struct DeviceGuardOpaque;
 struct StableListOpaque;
 struct StringOpaque;
 class TorchLibraryOpaque;
@@ -45,6 +46,8 @@ using BoxedKernel = void (*)(Value* stack, uint64_t arguments, uint64_t results)
   X(torch_string_c_str, StringOpaque*, const char**)                                             \
   X(torch_delete_string, StringOpaque*)                                                          \
   X(torch_parallel_for, int64_t, int64_t, int64_t, void (*)(int64_t, int64_t, void*), void*)     \
+  X(aoti_torch_create_device_guard, int32_t, DeviceGuardOpaque**) \
+  X(aoti_torch_delete_device_guard, DeviceGuardOpaque*) \
   X(torch_get_num_threads, uint32_t*)                                                            \
   X(aoti_torch_device_type_cpu, void)                                                            \
   X(aoti_torch_device_type_cuda, void)                                                           \

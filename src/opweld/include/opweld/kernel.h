@@ -112,8 +112,8 @@ class Context {
 
 // OPWELD_KERNEL(Op, backend, layout, function, dtypes...)
 //
-// Registers `function` once for each listed C++ type. The backend is CPU; the layout is CONTIGUOUS
-// or STRIDED. A listed type stands for all of the op's type variables; opweld::Types<A, B> gives
+// Registers `function` once for each listed C++ type. The backend is CPU or CUDA; the layout is
+// CONTIGUOUS or STRIDED. A listed type stands for all of the op's type variables; opweld::Types<A, B> gives
 // each its own. An op whose dtypes are all fixed needs no list.
 #define OPWELD_KERNEL(Op, backend, layout, ...)                                        \
   OPWELD_DETAIL_SECOND(OPWELD_DETAIL_KNOWN_##Op##_##backend##_##layout, OPWELD_DETAIL_UNKNOWN, ) \

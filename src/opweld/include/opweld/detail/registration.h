@@ -160,8 +160,8 @@ struct Registration<Op, Function, Types<>> : Registration<Op, Function, Types<Ty
 
 #define OPWELD_DETAIL_UNKNOWN(id, Op, backend, layout, ...)                                       \
   static_assert(false, "cannot register (" #Op ", " #backend ", " #layout "): the ops are "       \
-                       OPWELD_DETAIL_OPS "; the backend is CPU; the layouts are CONTIGUOUS and "  \
-                       "STRIDED")
+                       OPWELD_DETAIL_OPS "; the backends are CPU and CUDA; "  \
+                       "the layouts are CONTIGUOUS and STRIDED")
 
 // Expands __COUNTER__ before it is pasted.
 #define OPWELD_DETAIL_REGISTER(...) OPWELD_DETAIL_REGISTER_AS(__VA_ARGS__)
