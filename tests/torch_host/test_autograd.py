@@ -148,6 +148,23 @@ def test_a_frozen_input_skips_its_work(zoo):
     assert asked == [None, False, None, True]
 
 
+def test_one_backward_pass_does_not_leak_into_the_next(demo, zoo):
+    a, b = leaf(5), leaf(5)
+    for x, y in ((a, a), (a, b), (b, a.detach()), (a, b)):
+        wanted = [t for t in (x, y) if t.requires_grad]
+        assert_close(
+            *(torch.autograd.grad(f(x, y).sum(), wanted) for f in (zoo.multiply, torch.mul))
+        )
+    for scale in (0.0, 2.0, 0.0):
+        assert torch.autograd.grad(demo.rescale(a, scale).sum(), a)[0].tolist() == [scale] * 5
+    for shape in ((2,), (3, 1), (2,)):
+        x = leaf(*shape)
+        assert_close(torch.autograd.grad(zoo.total(x), x)[0], torch.ones_like(x))
+    for _ in range(2):
+        with pytest.raises(opweld.DispatchError, match="no gradient"):
+            zoo.no_rules(a).sum().backward()
+
+
 def test_a_list_that_changes_after_the_call(zoo):
     x, sizes = leaf(3), [1, 2]
     parts = zoo.split(x, sizes)

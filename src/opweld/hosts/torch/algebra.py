@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,6 +14,7 @@ from opweld.hosts.arguments import map_tensors
 from opweld.hosts.torch import private
 from opweld.hosts.torch.entry import Entry
 from opweld.hosts.torch.signature import DTYPES, info, to_torch
+from opweld.hosts.torch.tape import Tape
 from opweld.spec.values import TensorInfo
 
 _FUNCTIONS: dict[str, Callable[..., torch.Tensor]] = {
@@ -32,12 +34,15 @@ _FUNCTIONS: dict[str, Callable[..., torch.Tensor]] = {
 }
 
 
-def apply(function: str, args: list[Any]) -> TensorInfo:
-    return info(_FUNCTIONS[function](*(a.tensor if isinstance(a, TensorInfo) else a for a in args)))
-
-
 def apply_view(function: str, args: list[Any]) -> TensorInfo:
-    return info(args[0].tensor.view(args[1])) if function == "reshape" else apply(function, args)
+    view = torch.Tensor.view if function == "reshape" else _FUNCTIONS[function]
+    return info(view(*map(_unwrapped, args)))
+
+
+def _unwrapped(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_unwrapped, value))
+    return value.tensor if isinstance(value, TensorInfo) else value
 
 
 # An op's name, to the op and a function that calls it.
@@ -45,19 +50,32 @@ CallOp = Callable[[str], tuple[Entry, Callable[..., Any]]]
 
 
 class TorchAlgebra:
-    apply = staticmethod(apply)
     holds = staticmethod(private.holds)
 
-    def __init__(self, call_op: CallOp, device: torch.device) -> None:
-        self._call_op, self._device = call_op, device
+    def __init__(self, call_op: CallOp, device: torch.device, tape: Tape) -> None:
+        self._call_op, self._device, self._tape = call_op, device, tape
 
     def call(self, op: str, args: list[Any]) -> Any:
         entry, call = self._call_op(op)
-        result = call(*(to_torch(a, p.type) for p, a in zip(entry.op.params, args, strict=True)))
-        return entry.as_result([map_tensors(info, y) for y in entry.as_tuple(result)])
+        if any(output.kernel_sized for output in entry.op.outputs):
+            self._tape.reusable = False  # later steps may hold the size that it had this time
+        args = [to_torch(arg, param.type) for param, arg in zip(entry.op.params, args, strict=True)]
+        results = [map_tensors(info, y) for y in entry.as_tuple(call(*_unwrapped(args)))]
+        self._tape.step(call, args, results)
+        return entry.as_result(results)
+
+    def apply(self, function: str, args: list[Any]) -> TensorInfo:
+        return self._run(_FUNCTIONS[function], args)
 
     def zeros(self, like: TensorInfo) -> TensorInfo:
-        return info(torch.zeros(like.shape, dtype=DTYPES[like.dtype], device=self._device))
+        return self._run(
+            partial(torch.zeros, dtype=DTYPES[like.dtype], device=self._device), [like.shape]
+        )
+
+    def _run(self, function: Callable[..., torch.Tensor], args: list[Any]) -> TensorInfo:
+        result = info(function(*_unwrapped(args)))
+        self._tape.step(function, args, [result])
+        return result
 
 
 # torch.compile traces the backward pass whether or not it will run. So the error for a missing

@@ -37,7 +37,7 @@ class Autograd:
         self._order = sorted(enumerate(op.inputs), key=lambda pair: not pair[1].mutable)
         self._written = {tensor.name for tensor in op.inputs if tensor.mutable}
         self._nondiff = {tensor.name for tensor in op.outputs if tensor.nondiff}
-        self._function = self._make_function(self._forward)
+        self._function = self._make_function(self._forward, rules.backward)
         # Inside a Function nothing is being recorded, so there `_run` only computes.
         self._run = entry.direct(entry.call, entry.call, has_autocast=False)
         self._recorded = self._fixed_function() or (lambda *args: self._apply(self._run, args))
@@ -58,8 +58,8 @@ class Autograd:
         except (ValueError, RuntimeError) as error:
             raise native.translated(error) from error.__cause__
 
-    def _make_function(self, forward: Callable[..., Any]) -> Any:
-        methods = {"forward": forward, "backward": self._rules.backward, "jvp": self._rules.jvp}
+    def _make_function(self, forward: Callable[..., Any], backward: Callable[..., Any]) -> Any:
+        methods = {"forward": forward, "backward": backward, "jvp": self._rules.jvp}
         members = {name: staticmethod(method) for name, method in methods.items()}
         return type(self._op.name, (private.SingleLevelFunction,), members)
 
@@ -147,12 +147,12 @@ class Autograd:
             attrs="".join(
                 f"frozen({v}), " if a.type.kind == "list" else f"{v}, " for a, v in attrs
             ),
-            metadata=", ".join(f"({t}.dtype, {t}.shape)" for t in tensors),
+            metadata="".join(f"({t}.dtype, {t}.shape), " for t in tensors),
         )
         scope: dict[str, Any] = {"run": self._run, "to_save": to_save, "frozen": _frozen}
         scope |= {"inputs": layout[:count], "outputs": layout[count:]}
         exec(compile(source, f"<opweld forward of {self._entry.name}>", "exec"), scope)
-        return self._make_function(scope["forward"]).apply  # type: ignore[no-any-return]
+        return self._make_function(scope["forward"], rules.taped_backward).apply  # type: ignore[no-any-return]
 
 
 def _frozen(value: Any) -> Any:

@@ -10,7 +10,7 @@ import hashlib
 import json
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -25,6 +25,7 @@ from opweld.hosts.torch.signature import OVERLOAD, Signature
 from opweld.spec import model as m
 
 _MAX_ARGUMENTS = 64  # of torch's dispatcher
+_ALREADY = nullcontext()
 _lock = threading.RLock()
 
 
@@ -64,13 +65,15 @@ class Binding:
             if stale:
                 private.forget_traces()
 
-    @contextmanager
-    def serving(self) -> Iterator[None]:
+    def serving(self) -> AbstractContextManager[None]:
         """For a backward pass, which must run on the library that ran the forward pass."""
-        others = () if self.active else {op.owner for op in self._torch_ops()} - {self}
+        return _ALREADY if self.active else self._for_a_while()
+
+    @contextmanager
+    def _for_a_while(self) -> Iterator[None]:
+        others = {op.owner for op in self._torch_ops()} - {self}
         try:
-            if others:
-                self._take_over()
+            self._take_over()
             yield
         finally:
             for other in others:

@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
 
 from opweld._errors import DispatchError
-from opweld.hosts.arguments import map_tensors, tensors_in
+from opweld.hosts.arguments import tensors_in
 from opweld.hosts.derivatives import Derivatives
 from opweld.hosts.torch import private
 from opweld.hosts.torch.algebra import CallOp, TorchAlgebra, refuse_gradient
 from opweld.hosts.torch.entry import Entry
 from opweld.hosts.torch.record import Record, absent, needing_grad, nest
 from opweld.hosts.torch.signature import from_torch, info
+from opweld.hosts.torch.tape import Tape
 from opweld.spec import dtypes
+from opweld.spec.values import TensorInfo
+
+_MOST_TAPES = 256  # for each op
 
 
 class Rules:
@@ -28,41 +32,66 @@ class Rules:
         op = self._op = entry.op
         self._call_op, self._serving = call_op, serving
         self._nondiff = {tensor.name for tensor in op.outputs if tensor.nondiff}
+        self._tapes: dict[Any, Tape] = {}
         self.grads = Derivatives(entry.package, op, "grad")
         self.tangents = Derivatives(entry.package, op, "tangent")
         self.saved_by_grads = self.grads.saved([tensor.name for tensor in op.inputs])
         self.saved_by_tangents = self.tangents.saved([tensor.name for tensor in op.outputs])
 
     def backward(self, ctx: Any, *incoming: torch.Tensor | None) -> tuple[Any, ...]:
+        return self._backward(ctx, incoming, Tape())
+
+    def taped_backward(self, ctx: Any, *incoming: torch.Tensor | None) -> tuple[Any, ...]:
+        """For a forward pass with fixed tensors and real sizes."""
+        _, _, attrs, metadata, _ = ctx.record
+        seeds = [seed for seed in incoming if seed is not None]
+        # The attributes count by their text, since -0.0 equals 0.0.
+        key = repr(attrs), metadata, ctx.needs_input_grad, *[seed is None for seed in incoming]
+        if tape := self._tapes.get(key):
+            with self._serving(), private.without_autocast():
+                return tape.replay([*seeds, *ctx.saved_tensors])
+        results = self._backward(ctx, incoming, tape := Tape())
+        if tape.reusable:
+            if len(self._tapes) >= _MOST_TAPES:
+                self._tapes.clear()
+            self._tapes[key] = tape
+        return results
+
+    def _backward(self, ctx: Any, incoming: Sequence[Any], tape: Tape) -> tuple[Any, ...]:
         record, needs, rules = Record(*ctx.record), ctx.needs_input_grad, self.grads
-        results: list[Any] = [None] * len(needs)
+        infos = [None if seed is None else tape.given(info(seed)) for seed in incoming]
         pairs = zip(record.outputs, incoming, strict=True)
-        seeds = [
-            (name, seed)
-            for (name, _), seed in pairs
-            if seed is not None and name not in self._nondiff
-        ]
+        seeds = [(n, seed) for (n, _), seed in pairs if seed is not None and n not in self._nondiff]
+        results: list[TensorInfo | None] = [None] * len(needs)
         if not seeds:
+            tape.reusable = False
             return tuple(results)
         covered = list(filter(rules.covers, needing_grad(record.inputs, needs)))
-        values = self._values(record, record.saved, ctx.saved_tensors)
-        found = self._run(rules, covered, values, nest(incoming, record.outputs), seeds[0][1])
-        unused = [(rules.unused(name), seed) for name, seed in seeds if name not in rules.sources]
-
+        values = self._values(
+            record, record.saved, [tape.given(info(t)) for t in ctx.saved_tensors]
+        )
+        algebra = TorchAlgebra(self._call_op, seeds[0][1].device, tape)
+        found = self._run(rules, covered, values, nest(infos, record.outputs), algebra)
         for i, (name, _) in enumerate(record.inputs):
             grad = next(found[name]) if name in covered else None
-            if not needs[i]:
+            results[i] = grad if needs[i] else None
+        tape.finish(results)
+
+        grads: list[Any] = [result and result.tensor for result in results]
+        unused = [(rules.unused(name), seed) for name, seed in seeds if name not in rules.sources]
+        for i, (name, _) in enumerate(record.inputs):
+            if not needs[i] or (name in covered and not unused):
                 continue
-            if grad is None:
+            tape.reusable = False
+            if name not in covered:
                 why = rules.no_rule(name)
-                grad = refuse_gradient(seeds[0][1], record.info(i), why, unless_zero=False)
+                grads[i] = refuse_gradient(seeds[0][1], record.info(i), why, unless_zero=False)
             for why, seed in unused:
-                grad = grad + refuse_gradient(seed, record.info(i), why, unless_zero=True)
-            results[i] = grad
-        return tuple(results)
+                grads[i] = grads[i] + refuse_gradient(seed, record.info(i), why, unless_zero=True)
+        return tuple(grads)
 
     def jvp(self, ctx: Any, *incoming: torch.Tensor | None) -> tuple[Any, ...]:
-        record, rules = Record(*ctx.record), self.tangents
+        record, rules, tape = Record(*ctx.record), self.tangents, Tape()
         count = len(record.inputs)
         names = [
             name
@@ -81,23 +110,24 @@ class Rules:
         for name, _ in seeds:
             if name not in rules.sources:
                 raise DispatchError(rules.unused(name))
+        infos = [None if seed is None else tape.given(info(seed)) for seed in incoming[:count]]
+        algebra = TorchAlgebra(self._call_op, seeds[0][1].device, tape)
         with private.as_builtin_tangent(
             ctx.saved_tensors if self.saved_by_tangents else ()
         ) as saved:
-            values = self._values(record, self.saved_by_tangents, saved)
-            found = self._run(
-                rules, wanted, values, nest(incoming[:count], record.inputs), seeds[0][1]
+            values = self._values(
+                record, self.saved_by_tangents, [tape.given(info(t)) for t in saved]
             )
-        return tuple(next(found[name]) if name else None for name in names)
+            found = self._run(rules, wanted, values, nest(infos, record.inputs), algebra)
+        return tuple(next(found[name]).tensor if name else None for name in names)
 
     def _values(
-        self, record: Record, names: Collection[str], saved: Sequence[torch.Tensor]
+        self, record: Record, names: Collection[str], saved: Sequence[TensorInfo]
     ) -> dict[str, Any]:
         """What rules can name. A tensor that was not saved has only its shape and dtype."""
         op, layout, kept = self._op, [*record.inputs, *record.outputs], iter(saved)
         infos = [
-            info(next(kept)) if name in names else record.info(i)
-            for i, (name, _) in enumerate(layout)
+            next(kept) if name in names else record.info(i) for i, (name, _) in enumerate(layout)
         ]
         values = dict.fromkeys(tensor.name for tensor in op.inputs) | absent(op.outputs)
         attrs = zip(op.attrs, record.attrs, strict=True)
@@ -109,14 +139,11 @@ class Rules:
         targets: list[str],
         values: dict[str, Any],
         seeds: dict[str, Any],
-        like: torch.Tensor,
-    ) -> dict[str, Any]:
+        algebra: TorchAlgebra,
+    ) -> dict[str, Iterator[TensorInfo]]:
         """For each target, an iterator over its tensors' derivatives."""
-        named = {
-            name: map_tensors(lambda seed: None if seed is None else info(seed), seeds.get(name))
-            for name in rules.sources
-        }
+        named = {name: seeds.get(name) for name in rules.sources}
         # Without autocast, the rules run in the dtypes that the forward pass ran in.
         with self._serving(), private.without_autocast():
-            results = rules.run(targets, values, named, TorchAlgebra(self._call_op, like.device))
-        return {name: (item.tensor for item in tensors_in(results[name])) for name in targets}
+            results = rules.run(targets, values, named, algebra)
+        return {name: tensors_in(results[name]) for name in targets}

@@ -36,14 +36,14 @@ def info(tensor: torch.Tensor) -> TensorInfo:
 
 
 def to_torch(value: Any, of: Type) -> Any:
-    """An attribute's or a rule's value as torch takes it."""
+    """An attribute's value, or an absent list of tensors, as torch takes it."""
     if isinstance(value, (list, tuple)):
         return [to_torch(item, of.element) for item in value]
     if of.kind == "dtype":
         return DTYPES[value] if isinstance(value, str) else value
     if value is None:
         return [] if of.kind == "list" and of.element.kind == "tensor" else None
-    return value.tensor if of.kind == "tensor" else value
+    return value
 
 
 def from_torch(value: Any, of: Type) -> Any:
