@@ -1,0 +1,109 @@
+// Loops over a row of any width, one vector at a time.
+#ifndef OPWELD_OPS_ROW_LOOPS_H_
+#define OPWELD_OPS_ROW_LOOPS_H_
+
+#include "simd.h"
+
+namespace simd {
+
+// The place of one vector in a row that is computed in A. Lanes past the row's end read as zeros,
+// and are not written.
+template <class A>
+class Span {
+ public:
+  static constexpr int kFull = kLanes<A>;
+
+  SIMD_INLINE Span(int64_t at, int64_t count) : at_(at), count_(count < kFull ? count : kFull) {}
+
+  template <class T>
+  SIMD_INLINE Vector<A> load(const T* row) const {
+    return count_ == kFull ? load_full(row + at_) : load_some(row + at_, count_);
+  }
+
+  template <class T>
+  SIMD_INLINE void store(T* row, Vector<A> v) const {
+    count_ == kFull ? store_full(row + at_, v) : store_some(row + at_, v, count_);
+  }
+
+ private:
+  using HalfOfFloats = VectorOf<float, kBytes / 2>::type;
+
+  template <class T>
+  static SIMD_INLINE Vector<A> load_full(const T* from) {
+    if constexpr (std::is_same_v<acc_t<T>, A>) return simd::load(from);
+    else return __builtin_convertvector(load_bits<HalfOfFloats>(from), Doubles);
+  }
+
+  template <class T>
+  static SIMD_INLINE void store_full(T* to, Vector<A> v) {
+    if constexpr (std::is_same_v<acc_t<T>, A>) simd::store(to, v);
+    else store_bits(to, __builtin_convertvector(v, HalfOfFloats));
+  }
+
+  // Out of line, or the ends of rows would be most of the code and of the build time.
+  template <class T>
+  static __attribute__((noinline)) Vector<A> load_some(const T* from, int64_t count) {
+    T padded[kFull] = {};
+    __builtin_memcpy(padded, from, count * sizeof(T));
+    return load_full(padded);
+  }
+
+  template <class T>
+  static __attribute__((noinline)) void store_some(T* to, Vector<A> v, int64_t count) {
+    T padded[kFull];
+    store_full(padded, v);
+    __builtin_memcpy(to, padded, count * sizeof(T));
+  }
+
+  int64_t at_, count_;
+};
+
+// Calls body(span) along the row.
+template <class A, class Body>
+__attribute__((flatten)) inline void for_each_span(int64_t width, Body body) {
+  int64_t at = 0;
+  for (; at + kLanes<A> <= width; at += kLanes<A>) body(Span<A>(at, kLanes<A>));
+  if (at < width) body(Span<A>(at, width - at));
+}
+
+// The same for a body that may write an element twice. The last vector then overlaps the one before
+// it, which is much faster than a partial one.
+template <class A, class Body>
+__attribute__((flatten)) inline void cover_with_spans(int64_t width, Body body) {
+  if (width < kLanes<A>) return body(Span<A>(0, width));
+  for (int64_t at = 0; at + kLanes<A> < width; at += kLanes<A>) body(Span<A>(at, kLanes<A>));
+  body(Span<A>(width - kLanes<A>, kLanes<A>));
+}
+
+template <int Half, class V>
+SIMD_INLINE auto sum_lanes(V v) {
+  if constexpr (Half == 0) return v[0];
+  else return sum_lanes<Half / 2>(v + swap_lanes<Half>(v));
+}
+
+// The sum of all the lanes of term(span) along the row; zeros must give the term zero. Every
+// instruction set keeps the same 128 bytes of running sums and folds them alike, so all get the
+// same bits.
+template <class A, class Term>
+__attribute__((flatten)) inline A sum_over_spans(int64_t width, Term term) {
+  constexpr int kSums = 128 / kBytes, kStep = kLanes<A>;
+  Vector<A> sums[kSums] = {};
+  int64_t at = 0;
+  for (; at + kSums * kStep <= width; at += kSums * kStep) {
+    SIMD_UNROLL for (int i = 0; i < kSums; ++i) sums[i] += term(Span<A>(at + i * kStep, kStep));
+  }
+  if (at < width) {
+    Vector<A> rest[kSums] = {};  // a variable index would keep `sums` out of the registers
+#pragma GCC unroll 1
+    for (int i = 0; at < width; ++i, at += kStep) rest[i] = term(Span<A>(at, width - at));
+    SIMD_UNROLL for (int i = 0; i < kSums; ++i) sums[i] += rest[i];
+  }
+  SIMD_UNROLL for (int half = kSums / 2; half > 0; half /= 2) {
+    SIMD_UNROLL for (int i = 0; i < half; ++i) sums[i] += sums[i + half];
+  }
+  return sum_lanes<kStep / 2>(sums[0]);
+}
+
+}  // namespace simd
+
+#endif  // OPWELD_OPS_ROW_LOOPS_H_
