@@ -4,7 +4,8 @@ BIN := $(VENV)/bin
 OLD_TORCH ?= 2.10.0
 OLD := $(VENV)-torch$(OLD_TORCH)
 PIP := $(BIN)/python -m pip install --quiet
-NATIVE := $(shell find src/opweld -name '*.cc' -o -name '*.h' -o -name '*.op') \
+CXX_FILES := $(shell find src/opweld -name '*.cc' -o -name '*.h')
+NATIVE := $(CXX_FILES) $(wildcard src/opweld/ops/*.op) \
 	$(wildcard src/opweld/spec/*.py src/opweld/emit/*.py src/opweld/build/*.py)
 
 .PHONY: setup demo test test-old-torch lint bench clean
@@ -24,6 +25,7 @@ test-old-torch: setup $(OLD)/.dev
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
@@ -31,6 +33,7 @@ bench: setup $(VENV)/.dev
 	$(PIP) -r benchmarks/requirements.txt
 	$(BIN)/python benchmarks/calls.py
 	$(BIN)/python benchmarks/hadamard.py
+	$(BIN)/python benchmarks/rms_norm.py
 
 clean:
 	rm -rf $(VENV) $(OLD) dist

@@ -27,8 +27,9 @@ at::Tensor rescale_cpu(const at::Tensor& input, double scale, double bias, c10::
 }
 
 at::Tensor rescale(const at::Tensor& x, double scale, double bias, c10::string_view mode) {
-  static const auto op =
-      c10::Dispatcher::singleton().findSchemaOrThrow("peer::rescale", "").typed<decltype(rescale)>();
+  static const auto op = c10::Dispatcher::singleton()
+                             .findSchemaOrThrow("peer::rescale", "")
+                             .typed<decltype(rescale)>();
   return op.call(x, scale, bias, mode);
 }
 

@@ -8,6 +8,7 @@
 #include "attend.ops.h"
 
 using opweld::In, opweld::Optional, opweld::Out, opweld::StridedIn;
+using opweld::acc_t;
 using Doubles = std::vector<double>;
 
 template <class Tensor>
@@ -53,7 +54,7 @@ inline double weight(double score, double reference) {
 
 template <class T>
 void attention(opweld::Context& ctx, In<T> q, In<T> k, In<T> v, Optional<StridedIn<T>> bias,
-               Out<T> y, Out<double> lse, const attend::AttentionAttrs& attrs) {
+               Out<T> y, Out<acc_t<T>> lse, const attend::AttentionAttrs& attrs) {
   const int64_t L = q.size(2), S = k.size(2), D = q.size(3), E = v.size(3);
   const double scale = attrs.scale.value_or(1 / std::sqrt(D));
   const int64_t grain = 16384 / (S * (D + E) + 1);
@@ -74,8 +75,8 @@ void attention(opweld::Context& ctx, In<T> q, In<T> k, In<T> v, Optional<Strided
 }
 
 template <class T>
-void attention_grad(opweld::Context& ctx, In<T> dy, In<double> dlse, In<T> q, In<T> k, In<T> v,
-                    Optional<StridedIn<T>> bias, In<double> lse, Out<T> dq, Out<T> dk, Out<T> dv,
+void attention_grad(opweld::Context& ctx, In<T> dy, In<acc_t<T>> dlse, In<T> q, In<T> k, In<T> v,
+                    Optional<StridedIn<T>> bias, In<acc_t<T>> lse, Out<T> dq, Out<T> dk, Out<T> dv,
                     Optional<Out<T>> dbias, const attend::AttentionGradAttrs& attrs) {
   const int64_t L = q.size(2), S = k.size(2), D = q.size(3), E = v.size(3);
   const double scale = attrs.scale.value_or(1 / std::sqrt(D));

@@ -120,6 +120,12 @@ op Rows {
   attr k : int
   attr to : dtype
 }
+op Wide {
+  type T : bfloat16 | float32 | float64 | int8
+  input sums : tensor<acc(T)>
+  input x : tensor<T>
+  output y : tensor
+}
 op Lists {
   input xs : list<tensor<to>[?, M]>
   input ys : list<tensor<int64>[2, *xs[0].shape[k:]]>? values in [0, M // k)
@@ -207,7 +213,7 @@ def tensors(*dtypes, min_rank=0):
 @settings(max_examples=300)
 @given(tensors("float32", "int8", min_rank=1), st.tuples(*ATTRS.values()))
 def test_expressions(package, x, attrs):
-    for op in list(package.ops.values())[3:]:
+    for op in list(package.ops.values())[4:]:
         names = [param.name for param in op.params]
         values = {**dict(zip(names, (x, *attrs), strict=False)), "N": x.shape[-1]}
         neutral = {"int": 7, "float": 7.0, "bool": False, "list": [7]}[op.attrs[-1].type.kind]
@@ -254,6 +260,12 @@ LIKELY = ("float32",) * 6
 @example(("Rows", TensorInfo("int64", [1] * 64), None, TensorInfo("bool", [1] * 62)), 1, "int8")
 def test_shapes_and_dtypes(package, call, k, to):
     op, args = package.ops[call[0]], [*call[1:], k, to]
+    assert in_cpp(package, op, args) == in_python(package, op, args)
+
+
+@given(st.lists(tensors("bfloat16", "float32", "float64", "int8", "bool"), min_size=2, max_size=2))
+def test_accumulators(package, args):
+    op = package.ops["Wide"]
     assert in_cpp(package, op, args) == in_python(package, op, args)
 
 

@@ -61,7 +61,7 @@ def test_autocast_lowers_and_gradients_keep_their_dtype(lib):
     with torch.autocast("cpu"):
         y, lse = lib.attention(*args)
     exact = reference(*(t.double() for t in args))
-    assert_close([y, lse], [exact[0].bfloat16(), exact[1]])
+    assert_close([y, lse], [exact[0].bfloat16(), exact[1].float()])
     got, want = (torch.autograd.grad(t.sum(), args) for t in (y, exact[0]))
     assert_close(got, want, rtol=0.01, atol=1e-5)
 

@@ -72,7 +72,7 @@ def test_a_cache_is_never_copied(lib, host):
 
 def test_one_cache_cannot_be_both(lib, host):
     cache = torch.zeros(40, 3, 4)
-    with pytest.raises(opweld.ValidationError, match="shares memory"):
+    with pytest.raises(opweld.ValidationError, match="key_cache and value_cache are both"):
         lib.write_cache(*map(host, (cache, cache, *tokens(2))))
 
 
@@ -97,16 +97,23 @@ def test_opcheck(lib):
     assert set(torch.library.opcheck(torch.ops.serving.write_cache, args).values()) == {"SUCCESS"}
 
 
-# With dynamic=True, inductor loses the offset of a view that any custom op writes in place.
-@pytest.mark.parametrize(("backend", "dynamic"), [("aot_eager", True), ("inductor", False)])
-def test_compile(lib, backend, dynamic):
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_compile(lib, dynamic):
     def step(pool, key, value, slots):
         lib.write_cache(pool[:, 0], pool[:, 1], key, value, slots)
 
     torch.compiler.reset()
-    compiled = torch.compile(step, fullgraph=True, dynamic=dynamic, backend=backend)
+    compiled = torch.compile(step, fullgraph=True, dynamic=dynamic)
     pool, want = torch.zeros(2, 40, 2, 3, 4)
     for new in (tokens(5), tokens(7)):
         compiled(pool, *new)
         reference(*want.unbind(1), *new)
         assert torch.equal(pool, want)
+
+
+def test_views_as_caches_outside_no_grad(lib):
+    pool, key = torch.zeros(2, 2, 1, 1), torch.ones(1, 1, 1, requires_grad=True)
+    lib.write_cache(pool[0], pool[1], key, key * 2, torch.tensor([0]))
+    assert pool.flatten().tolist() == [1, 0, 2, 0]
+    with pytest.raises(opweld.DispatchError, match="it writes in place"):
+        pool.sum().backward()

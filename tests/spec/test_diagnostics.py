@@ -121,6 +121,8 @@ MISTAKES = [
     ("input b : tensor[M]?  output z : tensor[§M]", "'M' cannot be used", "only optional inputs"),
     ("output z : tensor[§x.rank / 2]", "expected int, found float", "//"),
     ("output z : tensor[§x.shape]", "expected int, found list", "*x.shape"),
+    ("output z : tensor[§x.rank | 1]", "bitwise or", "N in [1, B]"),
+    ("output §z : tensor<acc(float16)>", "cannot take acc(float16)", "type variable"),
     ("output z : tensor[§-1]", "cannot be negative", "?"),
     ("input b : tensor[..., §*x.shape]", "match in several ways", ""),
     ("type §U : float32  output z : tensor<U>", "no input decides the type 'U'", "tensor<U>"),

@@ -165,6 +165,11 @@ def test_one_backward_pass_does_not_leak_into_the_next(demo, zoo):
             zoo.no_rules(a).sum().backward()
 
 
+def test_an_absent_tangent_is_left_out_and_not_multiplied(zoo):
+    a, b = torch.tensor([torch.inf]), torch.tensor([2.0])
+    assert torch.func.jvp(lambda a: zoo.multiply(a, b), (a,), (b,))[1].item() == 4
+
+
 def test_a_list_that_changes_after_the_call(zoo):
     x, sizes = leaf(3), [1, 2]
     parts = zoo.split(x, sizes)
@@ -244,6 +249,14 @@ class TestMutation:
         assert torch.equal(total[:3], x)
         with pytest.raises(opweld.DispatchError, match="it writes in place"):
             total.sum().backward()
+
+    def test_nor_has_it_a_tangent(self, zoo):
+        x = torch.ones(2)
+        with (
+            forward_ad.dual_level(),
+            pytest.raises(opweld.DispatchError, match="no tangent for total"),
+        ):
+            zoo.add_into(torch.zeros(2), forward_ad.make_dual(x, x))
 
     def test_a_leaf_is_refused_before_the_write(self, zoo):
         x = torch.ones(2, requires_grad=True)

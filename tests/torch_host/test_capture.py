@@ -77,6 +77,19 @@ def test_writes_are_never_lost(demo, zoo):
     assert found[0].tolist() == [0, 1, 2, 1]
 
 
+def test_a_write_to_a_view_with_a_symbolic_offset(zoo):
+    def model(pool, x):
+        zoo.add_into(pool[1], x)
+        zoo.swap(pool[:, 0], pool[:, 2])
+
+    compiled = torch.compile(model, fullgraph=True, dynamic=True)
+    for shape in ((2, 3, 4), (5, 7, 6)):
+        found, expected = torch.rand(shape).expand(2, *shape).clone().unbind()
+        found, expected, x = found.clone(), expected.clone(), torch.rand(shape[1:])
+        compiled(found, x), model(expected, x)
+        assert torch.equal(found, expected)
+
+
 def test_effects_are_kept_in_order(zoo):
     def model(x):
         zoo.note(x + 1), zoo.note(x), zoo.note(x)
@@ -147,17 +160,18 @@ def test_saved_models_run_in_a_fresh_process(demo, zoo, tmp_path):
         program = torch.export.export(Model(), (x,), dynamic_shapes=dims, strict=strict)
         assert "demo.rescale.v1" in str(program.graph)
         torch.export.save(program, tmp_path / f"{strict}.pt2")
-    torch.jit.trace(Model(), x).save(str(tmp_path / "traced.pt"))
+    if has_trace := hasattr(torch.jit, "trace"):  # torch 2.16 has none
+        torch.jit.trace(Model(), x).save(str(tmp_path / "traced.pt"))
     code = """
-        import sys, torch, opweld
+        import glob, sys, torch, opweld
         for project in sys.argv[1:]:
             opweld.load(project).register("torch")
         models = [torch.export.load(f"{strict}.pt2").module() for strict in (False, True)]
-        for model in (*models, torch.jit.load("traced.pt")):
+        for model in (*models, *(torch.jit.load(path) for path in glob.glob("traced.pt"))):
             print(model(torch.ones(2, 2, dtype=torch.float64)).tolist())
     """
     printed = python(code, EXAMPLES / "rescale", PROJECTS / "zoo", cwd=tmp_path)
-    assert printed.splitlines() == ["[0.2, 0.1, 0.2, 0.1]"] * 3
+    assert printed.splitlines() == ["[0.2, 0.1, 0.2, 0.1]"] * (2 + has_trace)
 
 
 def test_an_edited_gradient_reaches_compiled_code(tmp_path):

@@ -253,7 +253,7 @@ def test_names_that_torch_has_are_refused(tmp_path):
 
 
 def test_untested_versions_are_refused(monkeypatch):
-    private.check_version(torch.__version__)
+    monkeypatch.delenv("OPWELD_UNTESTED_TORCH", raising=False)
     with pytest.raises(opweld.DispatchError, match=r"2\.9\.1 is too old"):
         private.check_version("2.9.1")
     with pytest.raises(opweld.DispatchError, match="OPWELD_UNTESTED_TORCH=1"):

@@ -42,13 +42,15 @@ bool spells(const opweld_value& value, const char* name) {
 
 opweld_value resolve(const opweld_attr_param& param, int depth, const Place* place,
                      const opweld_value& value, Arena& arena) {
-  if (value.kind == OPWELD_VALUE_NONE && !place && (param.flags & OPWELD_PARAM_OPTIONAL)) return value;
+  if (value.kind == OPWELD_VALUE_NONE && !place && (param.flags & OPWELD_PARAM_OPTIONAL))
+    return value;
   if (depth > 0) {
     if (value.kind != OPWELD_VALUE_LIST || value.integer < 0) refuse(param, depth, place, value);
     opweld_value* items = arena.make<opweld_value>(value.integer);
     for (int64_t i = 0; i < value.integer; ++i) {
       const Place item{place, i};
-      items[i] = resolve(param, depth - 1, &item, static_cast<const opweld_value*>(value.data)[i], arena);
+      items[i] =
+          resolve(param, depth - 1, &item, static_cast<const opweld_value*>(value.data)[i], arena);
     }
     return opweld_list(items, value.integer);
   }
@@ -78,12 +80,14 @@ int32_t position_of(const opweld_op& op, const char* name) {
   }
   Text known;
   for (int32_t i = 0; i < op.attr_count; ++i) known << (i ? ", " : "") << op.attrs[i]->name;
-  fail(OPWELD_INVALID, "there is no attribute '", name, "'; it has ", known.size() ? known.data() : "none");
+  fail(OPWELD_INVALID, "there is no attribute '", name, "'; it has ",
+       known.size() ? known.data() : "none");
 }
 
 }  // namespace
 
-const opweld_value* resolve_attrs(const opweld_op& op, const opweld_request& request, Arena& arena) {
+const opweld_value* resolve_attrs(const opweld_op& op, const opweld_request& request,
+                                  Arena& arena) {
   if (!request.attr_names && request.attr_count > op.attr_count) {
     fail(OPWELD_INVALID, "takes ", op.attr_count, " attributes, got ", request.attr_count);
   }

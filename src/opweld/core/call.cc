@@ -43,7 +43,8 @@ void Call::run() {
   finish(run_with_fallbacks(function_, kernel, layout, this));
   if (unsized_ == 0) return;
   each_output([&](int32_t i, const opweld_tensor& tensor) {
-    if (is_unsized(tensor)) core::fail(OPWELD_FAILED, "the kernel did not allocate ", op_.outputs[i]->name);
+    if (is_unsized(tensor))
+      core::fail(OPWELD_FAILED, "the kernel did not allocate ", op_.outputs[i]->name);
   });
 }
 
@@ -62,11 +63,14 @@ void Call::explain() {
     return set_last_error(out);
   }
   const int32_t layout = kernel->abi->layout;
-  out << "  runs " << describe_kernel(function_, *kernel) << "\n  because its backend and dtypes match, and ";
+  out << "  runs " << describe_kernel(function_, *kernel)
+      << "\n  because its backend and dtypes match, and ";
   if (layout == wanted) {
-    out << (layout == OPWELD_LAYOUT_CONTIGUOUS ? "the inputs are contiguous" : "an input is strided");
+    out << (layout == OPWELD_LAYOUT_CONTIGUOUS ? "the inputs are contiguous"
+                                               : "an input is strided");
   } else {
-    out << "they have no " << (wanted == OPWELD_LAYOUT_STRIDED ? "STRIDED" : "CONTIGUOUS") << " kernel";
+    out << "they have no " << (wanted == OPWELD_LAYOUT_STRIDED ? "STRIDED" : "CONTIGUOUS")
+        << " kernel";
   }
   each_input([&](int32_t i, const opweld_tensor& tensor) {
     check_layout(i, tensor, layout);
@@ -105,21 +109,24 @@ void Call::allocate(int32_t i, opweld_tensor& tensor) {
   }
   if (!(param.flags & OPWELD_PARAM_ZEROS)) return;
   if (device.type != OPWELD_DEVICE_CPU) {
-    core::fail(OPWELD_NO_KERNEL, param.name, " must start as zeros, which opweld can only write on the CPU");
+    core::fail(OPWELD_NO_KERNEL, param.name,
+               " must start as zeros, which opweld can only write on the CPU");
   }
   memset(tensor.data, 0, numel(tensor) * item_size(tensor));
 }
 
 void Call::decide_sizes(int32_t i, opweld_tensor& tensor, int32_t count, const int64_t* sizes) {
   const char* name = op_.outputs[i]->name;
-  const int64_t open = std::count_if(tensor.shape, tensor.shape + tensor.ndim, [](int64_t n) { return n < 0; });
+  const int64_t open =
+      std::count_if(tensor.shape, tensor.shape + tensor.ndim, [](int64_t n) { return n < 0; });
   if (in_parallel_) core::fail(OPWELD_FAILED, name, " was allocated inside parallel_for");
   if (open == 0) core::fail(OPWELD_FAILED, name, " was allocated twice");
   if (open != count) core::fail(OPWELD_FAILED, name, " needs ", open, " sizes, got ", count);
   for (int64_t* size = tensor.shape; size < tensor.shape + tensor.ndim; ++size) {
     if (*size >= 0) continue;
     if (*size < -1 && *sizes > -2 - *size) {
-      core::fail(OPWELD_FAILED, "the kernel gave ", name, " the size ", *sizes, ", above its bound of ", -2 - *size);
+      core::fail(OPWELD_FAILED, "the kernel gave ", name, " the size ", *sizes,
+                 ", above its bound of ", -2 - *size);
     }
     *size = *sizes++;
   }
@@ -145,7 +152,8 @@ opweld_status Call::guarded(Body body) {
 }
 
 void Call::set_callbacks() {
-  opweld_context::fail = [](opweld_context* raw, opweld_status status, const char* message, size_t length) {
+  opweld_context::fail = [](opweld_context* raw, opweld_status status, const char* message,
+                            size_t length) {
     Call& call = *static_cast<Call*>(raw);
     opweld_status first = OPWELD_OK;
     if (!call.status_.compare_exchange_strong(first, status ? status : OPWELD_FAILED)) return;
@@ -156,7 +164,8 @@ void Call::set_callbacks() {
     }
   };
 
-  declare_output = [](opweld_context* raw, int32_t output, opweld_dtype dtype, int32_t ndim, const int64_t* shape) {
+  declare_output = [](opweld_context* raw, int32_t output, opweld_dtype dtype, int32_t ndim,
+                      const int64_t* shape) {
     Call& call = *static_cast<Call*>(raw);
     return call.guarded([&] {
       int64_t* numbers = call.arena_.make<int64_t>(2 * ndim);
@@ -171,14 +180,17 @@ void Call::set_callbacks() {
     });
   };
 
-  limit_values = [](opweld_context* raw, int32_t input, int64_t low, int64_t high, int32_t closed, const char* text) {
+  limit_values = [](opweld_context* raw, int32_t input, int64_t low, int64_t high, int32_t closed,
+                    const char* text) {
     Call& call = *static_cast<Call*>(raw);
     return call.guarded([&] {
-      call.intervals_ = new (call.arena_.make<Interval>(1)) Interval{input, low, high, closed != 0, text, call.intervals_};
+      call.intervals_ = new (call.arena_.make<Interval>(1))
+          Interval{input, low, high, closed != 0, text, call.intervals_};
     });
   };
 
-  allocate_output = [](opweld_context* raw, opweld_tensor* output, int32_t count, const int64_t* sizes) {
+  allocate_output = [](opweld_context* raw, opweld_tensor* output, int32_t count,
+                       const int64_t* sizes) {
     Call& call = *static_cast<Call*>(raw);
     return call.guarded([&] {
       call.each_output([&](int32_t i, opweld_tensor& tensor) {
@@ -187,15 +199,18 @@ void Call::set_callbacks() {
     });
   };
 
-  parallel_for = [](opweld_context* raw, int64_t count, int64_t grain, opweld_task task, void* closure) {
+  parallel_for = [](opweld_context* raw, int64_t count, int64_t grain, opweld_task task,
+                    void* closure) {
     Call& call = *static_cast<Call*>(raw);
     if (count <= 0) return call.status_.load(std::memory_order_relaxed);
     if (call.in_parallel_) return call.guarded([&] { task(0, count, closure); });
     grain = std::max<int64_t>(grain, 1);
-    const auto split = call.request_.parallel_for ? call.request_.parallel_for : default_parallel_for;
+    const auto split =
+        call.request_.parallel_for ? call.request_.parallel_for : default_parallel_for;
     call.in_parallel_ = true;
     const opweld_status status = call.guarded([&] {
-      count <= grain ? task(0, count, closure) : split(call.request_.host, count, grain, task, closure);
+      count <= grain ? task(0, count, closure)
+                     : split(call.request_.host, count, grain, task, closure);
     });
     call.in_parallel_ = false;
     return status;
@@ -206,18 +221,23 @@ void Call::set_callbacks() {
     return (request.threads ? request.threads : default_threads)(request.host);
   };
 
-  scratch = [](opweld_context* raw, size_t bytes) { return static_cast<Call*>(raw)->arena_.aligned(bytes); };
+  scratch = [](opweld_context* raw, size_t bytes) {
+    return static_cast<Call*>(raw)->arena_.aligned(bytes);
+  };
 }
 
 namespace {
 
-opweld_status enter(const opweld_function* function, const opweld_request* request, void (Call::*step)()) {
+opweld_status enter(const opweld_function* function, const opweld_request* request,
+                    void (Call::*step)()) {
   if (!function) return OPWELD_INVALID;  // keeps the reason that opweld_find gave
   try {
-    if (!request || !OPWELD_HAS(request, opweld_request, stream)) refuse("the request's struct_size is not set");
+    if (!request || !OPWELD_HAS(request, opweld_request, stream))
+      refuse("the request's struct_size is not set");
     // Fields from a newer header are fine only while they are unset.
     const char* bytes = reinterpret_cast<const char*>(request);
-    if (std::any_of(bytes + sizeof *request, bytes + request->struct_size, [](char c) { return c; })) {
+    if (std::any_of(bytes + sizeof *request, bytes + request->struct_size,
+                    [](char c) { return c; })) {
       refuse("the request needs a newer libopweld");
     }
     Call call(*function, *request);
@@ -245,7 +265,8 @@ opweld_status opweld_infer(const opweld_function* function, const opweld_request
   return enter(function, request, &Call::infer);
 }
 
-opweld_status opweld_explain(const opweld_function* function, const opweld_request* request, const char** text) {
+opweld_status opweld_explain(const opweld_function* function, const opweld_request* request,
+                             const char** text) {
   const opweld_status status = enter(function, request, &Call::explain);
   *text = opweld_last_error();
   return status;

@@ -13,7 +13,8 @@ void write_key(Text& out, int32_t backend, int32_t layout, const opweld_dtype* k
     default: out << "(device type " << backend;
   }
   out << (layout == OPWELD_LAYOUT_STRIDED ? ", STRIDED" : ", CONTIGUOUS");
-  for (int32_t i = 0; i < count; ++i) key[i].bits ? out << ", " << detail::from_abi(key[i]) : out << ", any";
+  for (int32_t i = 0; i < count; ++i)
+    key[i].bits ? out << ", " << detail::from_abi(key[i]) : out << ", any";
   out << ')';
 }
 
@@ -25,7 +26,8 @@ void write_list(Text& out, const Item* items, int64_t count, Write write) {
 }
 
 void write_tensor(Text& out, const opweld_tensor& tensor) {
-  write_list(out << detail::from_abi(tensor.dtype), tensor.shape, tensor.ndim, [&](int64_t n) { out << n; });
+  write_list(out << detail::from_abi(tensor.dtype), tensor.shape, tensor.ndim,
+             [&](int64_t n) { out << n; });
 }
 
 }  // namespace
@@ -56,7 +58,8 @@ Text describe_call(const opweld_function& function, const opweld_context& contex
     const opweld_arg& arg = context.inputs[i];
     out << (i ? ", " : "") << op.inputs[i]->name << '=';
     if (op.inputs[i]->flags & OPWELD_PARAM_LIST) {
-      write_list(out, arg.items, arg.count, [&](const opweld_tensor& item) { write_tensor(out, item); });
+      write_list(out, arg.items, arg.count,
+                 [&](const opweld_tensor& item) { write_tensor(out, item); });
     } else {
       arg.count ? write_tensor(out, *arg.items) : void(out << "None");
     }
@@ -71,11 +74,13 @@ Text describe_call(const opweld_function& function, const opweld_context& contex
 Text describe_kernel(const opweld_function& function, const Kernel& kernel) {
   Text out;
   write_key(out, kernel.abi->backend, kernel.abi->layout, kernel.abi->key, function.op->key_count);
-  out << " at " << kernel.abi->file << ':' << kernel.abi->line << " [" << kernel.isa << "] of " << kernel.origin;
+  out << " at " << kernel.abi->file << ':' << kernel.abi->line << " [" << kernel.isa << "] of "
+      << kernel.origin;
   return out;
 }
 
-Text describe_miss(const opweld_function& function, int32_t backend, int32_t layout, const opweld_dtype* key) {
+Text describe_miss(const opweld_function& function, int32_t backend, int32_t layout,
+                   const opweld_dtype* key) {
   if (function.op->flags & OPWELD_OP_VIEW) {
     return text("its outputs are views, so it has no kernel; only hosts with views can run it");
   }
@@ -84,10 +89,12 @@ Text describe_miss(const opweld_function& function, int32_t backend, int32_t lay
   write_key(out, backend, layout, key, function.op->key_count);
   const char* separator = "; there are kernels for ";
   for (const Kernel& kernel : kernels) {
-    write_key(out << separator, kernel.abi->backend, kernel.abi->layout, kernel.abi->key, function.op->key_count);
+    write_key(out << separator, kernel.abi->backend, kernel.abi->layout, kernel.abi->key,
+              function.op->key_count);
     separator = ", ";
   }
-  if (kernels.empty()) out << "; the op has none: add one with OPWELD_KERNEL, or in Python with .kernel()";
+  if (kernels.empty())
+    out << "; the op has none: add one with OPWELD_KERNEL, or in Python with .kernel()";
   return out;
 }
 

@@ -20,21 +20,25 @@ void add_kernel(const opweld_function& function, Kernels& kernels, Kernel added)
   for (const Kernel& other : kernels) {
     if (other.abi->backend == abi.backend && other.abi->layout == abi.layout &&
         matches(other.abi->key, abi.key, function.op->key_count)) {
-      fail(OPWELD_NO_KERNEL, function.name, " would have two kernels for the same calls: ",
-           describe_kernel(function, other), " and ", describe_kernel(function, added));
+      fail(OPWELD_NO_KERNEL, function.name,
+           " would have two kernels for the same calls: ", describe_kernel(function, other),
+           " and ", describe_kernel(function, added));
     }
   }
   kernels.push_back(std::move(added));
 }
 
-void check_fits(const opweld_module& module, const opweld_library& library, const std::string& origin) {
+void check_fits(const opweld_module& module, const opweld_library& library,
+                const std::string& origin) {
   if (strcmp(library.package, module.library->package) != 0) {
-    fail(OPWELD_NO_KERNEL, origin, " is for package ", library.package, ", not ", module.library->package);
+    fail(OPWELD_NO_KERNEL, origin, " is for package ", library.package, ", not ",
+         module.library->package);
   }
   for (int k = 0; k < library.kernel_count; ++k) {
     const char* name = library.kernels[k]->op;
     const opweld_function* function = opweld_find(&module, name);
-    if (!function) fail(OPWELD_NO_KERNEL, origin, " has a kernel that fits no op: ", opweld_last_error());
+    if (!function)
+      fail(OPWELD_NO_KERNEL, origin, " has a kernel that fits no op: ", opweld_last_error());
     for (int i = 0; i < library.op_count; ++i) {
       const opweld_op& op = *library.ops[i];
       if (strcmp(op.name, name) == 0 && strcmp(op.signature, function->op->signature) != 0) {
@@ -47,7 +51,8 @@ void check_fits(const opweld_module& module, const opweld_library& library, cons
 
 }  // namespace
 
-void set_kernels(const opweld_module& module, const opweld_library* library, const std::string& origin) {
+void set_kernels(const opweld_module& module, const opweld_library* library,
+                 const std::string& origin) {
   static std::mutex mutex;
   const std::lock_guard lock(mutex);
   if (library) check_fits(module, *library, origin);
@@ -59,7 +64,8 @@ void set_kernels(const opweld_module& module, const opweld_library* library, con
     }
     for (int k = 0; library && k < library->kernel_count; ++k) {
       const opweld_kernel* kernel = library->kernels[k];
-      if (strcmp(kernel->op, function.op->name) == 0) add_kernel(function, kernels, {kernel, origin, library->isa});
+      if (strcmp(kernel->op, function.op->name) == 0)
+        add_kernel(function, kernels, {kernel, origin, library->isa});
     }
     // Compilers lay registrations out in any order, and messages list them.
     std::stable_sort(kernels.begin(), kernels.end(), [](const Kernel& a, const Kernel& b) {
@@ -69,7 +75,8 @@ void set_kernels(const opweld_module& module, const opweld_library* library, con
   }
   // The old lists are never freed, so that a call needs no lock to read one.
   auto list = lists.begin();
-  for (const opweld_function& function : module.functions) function.kernels = new Kernels(std::move(*list++));
+  for (const opweld_function& function : module.functions)
+    function.kernels = new Kernels(std::move(*list++));
 }
 
 // The layout that fits is preferred. The other serves too: a strided kernel takes dense tensors,
@@ -78,7 +85,8 @@ const Kernel* choose_kernel(const opweld_function& function, int32_t backend, in
                             const opweld_dtype* key) {
   const Kernel* other = nullptr;
   for (const Kernel& kernel : *function.kernels.load(std::memory_order_acquire)) {
-    if (kernel.abi->backend != backend || !matches(kernel.abi->key, key, function.op->key_count)) continue;
+    if (kernel.abi->backend != backend || !matches(kernel.abi->key, key, function.op->key_count))
+      continue;
     if (kernel.abi->layout == layout) return &kernel;
     if (!other) other = &kernel;
   }

@@ -30,15 +30,17 @@ opweld_status proceed(const opweld_boxed_call* call) try {
     return next.function(&step, next.user_data);
   }
   if (step.kernel) return step.kernel->run(context, step.kernel->user_data);
-  return report(context, OPWELD_NO_KERNEL, describe_miss(*step.function, context->device.type, step.layout, context->key));
+  return report(context, OPWELD_NO_KERNEL,
+                describe_miss(*step.function, context->device.type, step.layout, context->key));
 } catch (const std::bad_alloc&) {
   return OPWELD_NO_MEMORY;
 }
 
 opweld_status log_call(const opweld_boxed_call* call, void*) {
   const Kernel* kernel = static_cast<const Step*>(call)->chosen;
-  const Text line = text("opweld: ", describe_call(*call->function, *call->context), " -> ",
-                         kernel ? describe_kernel(*call->function, *kernel) : text("the fallback"), '\n');
+  const Text line =
+      text("opweld: ", describe_call(*call->function, *call->context), " -> ",
+           kernel ? describe_kernel(*call->function, *kernel) : text("the fallback"), '\n');
   std::fwrite(line.data(), 1, line.size(), stderr);  // first, so that a crash shows its call
   return call->proceed(call);
 }
@@ -86,7 +88,8 @@ opweld_status check_nan(const opweld_boxed_call* call, void*) {
     if (index < 0) return;
     status = report(context, OPWELD_FAILED,
                     text(param.name, " has a NaN at flat index ", index, ", and ",
-                         cause.size() ? cause.data() : "no input had one", ": ", describe_call(*call->function, *context)));
+                         cause.size() ? cause.data() : "no input had one", ": ",
+                         describe_call(*call->function, *context)));
   };
   each_tensor(context->outputs, op.output_count,
               [&](int32_t i, const opweld_tensor& tensor) { check(*op.outputs[i], tensor); });
@@ -107,15 +110,19 @@ std::atomic<const Fallback*> user_fallback{nullptr};
 
 bool has_user_fallback() { return user_fallback.load(); }
 
-opweld_status run_with_fallbacks(const opweld_function& function, const Kernel* kernel, int32_t layout,
-                                 opweld_context* context) {
+opweld_status run_with_fallbacks(const opweld_function& function, const Kernel* kernel,
+                                 int32_t layout, opweld_context* context) {
   static const bool logs = is_set("OPWELD_LOG"), checks = is_set("OPWELD_CHECK_NAN");
   Fallback chain[3], *end = chain;
   if (logs) *end++ = {log_call, nullptr};
   if (checks) *end++ = {check_nan, nullptr};
   if (const Fallback* user = user_fallback.load(std::memory_order_acquire)) *end++ = *user;
-  const Step first{{sizeof(opweld_boxed_call), &function, kernel ? kernel->abi : nullptr, context, proceed},
-                   kernel, layout, chain, end};
+  const Step first{
+      {sizeof(opweld_boxed_call), &function, kernel ? kernel->abi : nullptr, context, proceed},
+      kernel,
+      layout,
+      chain,
+      end};
   return proceed(&first);
 }
 
@@ -123,5 +130,6 @@ opweld_status run_with_fallbacks(const opweld_function& function, const Kernel* 
 
 void opweld_set_fallback(opweld_fallback function, void* user_data) {
   // The last one is never freed: another thread may be inside it.
-  opweld::core::user_fallback = function ? new opweld::core::Fallback{function, user_data} : nullptr;
+  opweld::core::user_fallback =
+      function ? new opweld::core::Fallback{function, user_data} : nullptr;
 }

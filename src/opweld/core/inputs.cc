@@ -18,7 +18,8 @@ int64_t find_outside(const opweld_tensor& tensor, __int128 low, __int128 high, T
     const int64_t count = std::min(kChunk, total - begin);
     gather(tensor, begin, begin + count, chunk);
     T least = chunk[0], most = chunk[0];
-    for (int64_t i = 0; i < count; ++i) least = std::min(least, chunk[i]), most = std::max(most, chunk[i]);
+    for (int64_t i = 0; i < count; ++i)
+      least = std::min(least, chunk[i]), most = std::max(most, chunk[i]);
     if (least >= low && most <= high) continue;
     const T* found = std::find_if(chunk, chunk + count, [&](T n) { return n < low || n > high; });
     value << *found;
@@ -102,7 +103,8 @@ int32_t Call::layout_of(int32_t input, int32_t kernel_layout) const {
 const char* Call::writer_of(const opweld_tensor& tensor) {
   const char* name = nullptr;
   each_input([&](int32_t i, const opweld_tensor& other) {
-    if (&other != &tensor && is_mutable(i) && may_overlap(tensor, other)) name = op_.inputs[i]->name;
+    if (&other != &tensor && is_mutable(i) && may_overlap(tensor, other))
+      name = op_.inputs[i]->name;
   });
   return name;
 }
@@ -112,12 +114,16 @@ const char* Call::reason_to_copy(int32_t i, const opweld_tensor& tensor, int32_t
   const int32_t layout = layout_of(i, kernel_layout);
   if (!has_layout(tensor, layout)) return kMisfits[layout];
   if (!is_aligned(tensor, layout, op_.inputs[i]->alignment)) return "is not aligned";
-  if (has_writes_ && writer_of(tensor)) return "shares memory with a tensor that is written in place";
+  if (has_writes_ && writer_of(tensor))
+    return "shares memory with a tensor that is written in place";
   return nullptr;
 }
 
 void Call::check_layout(int32_t i, const opweld_tensor& tensor, int32_t kernel_layout) {
   const opweld_tensor_param& param = *op_.inputs[i];
+  if (const char* other = is_mutable(i) ? writer_of(tensor) : nullptr) {
+    refuse(param.name, " and ", other, " are both written in place, so they must not share memory");
+  }
   if (is_mutable(i) && may_overlap_itself(tensor)) {
     refuse(param.name, " is written in place, so its elements must not share memory");
   }
@@ -159,7 +165,8 @@ void Call::lay_out(int32_t i, opweld_tensor& tensor, int32_t kernel_layout) {
 
   Reordered from(tensor, layout);
   const int64_t width = tensor.ndim ? from.shape[tensor.ndim - 1] : 1;
-  const int64_t step = layout == OPWELD_LAYOUT_ROWS ? std::max<int64_t>(alignment / item_size(tensor), 1) : 1;
+  const int64_t step =
+      layout == OPWELD_LAYOUT_ROWS ? std::max<int64_t>(alignment / item_size(tensor), 1) : 1;
   struct Copy {
     const opweld_tensor& from;
     int64_t width, pitch;

@@ -57,23 +57,29 @@ void set_last_error(const Text& message);
 // attrs.cc: the request's attributes in the spec's order, typed, with defaults filled in.
 const opweld_value* resolve_attrs(const opweld_op& op, const opweld_request& request, Arena& arena);
 
-// dispatch.cc. set_kernels replaces those that came from `origin`: all of them, or none if it fails.
-void set_kernels(const opweld_module& module, const opweld_library* library, const std::string& origin);
-const Kernel* choose_kernel(const opweld_function& function, int32_t backend, int32_t layout, const opweld_dtype* key);
+// dispatch.cc. set_kernels replaces those that came from `origin`: all of them, or none if it
+// fails.
+void set_kernels(const opweld_module& module, const opweld_library* library,
+                 const std::string& origin);
+const Kernel* choose_kernel(const opweld_function& function, int32_t backend, int32_t layout,
+                            const opweld_dtype* key);
 
 // describe.cc
 void write_value(Text& out, const opweld_value& value, const char* const* members);
 Text describe_call(const opweld_function& function, const opweld_context& context);
 Text describe_kernel(const opweld_function& function, const Kernel& kernel);
-Text describe_miss(const opweld_function& function, int32_t backend, int32_t layout, const opweld_dtype* key);
+Text describe_miss(const opweld_function& function, int32_t backend, int32_t layout,
+                   const opweld_dtype* key);
 
 // fallback.cc. `kernel` may be null.
 bool has_user_fallback();
-opweld_status run_with_fallbacks(const opweld_function& function, const Kernel* kernel, int32_t layout, opweld_context* context);
+opweld_status run_with_fallbacks(const opweld_function& function, const Kernel* kernel,
+                                 int32_t layout, opweld_context* context);
 
 // threads.cc: the threads of hosts that have none.
 int32_t default_threads(void* host);
-void default_parallel_for(void* host, int64_t count, int64_t grain, opweld_task task, void* closure);
+void default_parallel_for(void* host, int64_t count, int64_t grain, opweld_task task,
+                          void* closure);
 
 }  // namespace opweld::core
 

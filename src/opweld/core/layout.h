@@ -35,7 +35,8 @@ inline bool is_dense(const opweld_tensor& t) {
 inline bool has_sane_sizes(const opweld_tensor& t) {
   int64_t bytes = item_size(t);
   for (int d = 0; d < t.ndim; ++d) {
-    if (t.shape[d] < 0 || (t.shape[d] && __builtin_mul_overflow(bytes, t.shape[d], &bytes))) return false;
+    if (t.shape[d] < 0 || (t.shape[d] && __builtin_mul_overflow(bytes, t.shape[d], &bytes)))
+      return false;
   }
   return true;
 }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes as c
+import gc
 import operator
 import os
 import threading
@@ -75,6 +76,8 @@ class _Tensors:
         self._over = True
         self.inputs.clear()
         self.outputs.clear()
+        if any(lent() for _, lent in self._lent):
+            gc.collect()  # it may be held only by garbage
         return next((name for name, lent in self._lent if lent() is not None), None)
 
 

@@ -21,7 +21,9 @@ constexpr int kMachine = EM_X86_64;
 #else
 constexpr int kMachine = EM_AARCH64;
 #endif
-constexpr uint32_t kKnownParamFlags = OPWELD_PARAM_OPTIONAL | OPWELD_PARAM_LIST | OPWELD_PARAM_MUTABLE | OPWELD_PARAM_STRICT | OPWELD_PARAM_ZEROS;
+constexpr uint32_t kKnownParamFlags = OPWELD_PARAM_OPTIONAL | OPWELD_PARAM_LIST |
+                                      OPWELD_PARAM_MUTABLE | OPWELD_PARAM_STRICT |
+                                      OPWELD_PARAM_ZEROS;
 
 struct Opened {
   std::string path;
@@ -86,7 +88,8 @@ const opweld_module* make_module(const opweld_library* library, const char* orig
 const opweld_module* read_module(void* handle, const char* path) {
   const auto entry = reinterpret_cast<decltype(&opweld_entry_v1)>(dlsym(handle, "opweld_entry_v1"));
   if (!entry) {
-    fail(OPWELD_FAILED, "it has no opweld_entry_v1, so opweld did not build it, or a newer one did");
+    fail(OPWELD_FAILED,
+         "it has no opweld_entry_v1, so opweld did not build it, or a newer one did");
   }
   return make_module(entry(), path);
 }
@@ -117,10 +120,12 @@ const opweld_module* open(const char* given) {
   std::string spelling = path;
   for (const Opened& earlier : opened) {
     if (earlier.file.st_dev == file.st_dev && earlier.file.st_ino == file.st_ino) {
-      if (earlier.file.st_size != file.st_size || earlier.file.st_mtim.tv_sec != file.st_mtim.tv_sec ||
+      if (earlier.file.st_size != file.st_size ||
+          earlier.file.st_mtim.tv_sec != file.st_mtim.tv_sec ||
           earlier.file.st_mtim.tv_nsec != file.st_mtim.tv_nsec) {
-        fail(OPWELD_FAILED, "it was overwritten while loaded; restart the process, and replace "
-                            "libraries by renaming over them, as `opweld build` does");
+        fail(OPWELD_FAILED,
+             "it was overwritten while loaded; restart the process, and replace "
+             "libraries by renaming over them, as `opweld build` does");
       }
       if (!earlier.module) fail(OPWELD_FAILED, earlier.refusal);
       return earlier.module;
@@ -160,8 +165,10 @@ const opweld_module* opweld_adopt(const opweld_library* library, const char* ori
   return module;
 }
 
-opweld_status opweld_extend(const opweld_module* module, const opweld_library* kernels, const char* origin) {
-  const bool done = attempt("extend", module->library->package, [&] { set_kernels(*module, kernels, origin); });
+opweld_status opweld_extend(const opweld_module* module, const opweld_library* kernels,
+                            const char* origin) {
+  const bool done =
+      attempt("extend", module->library->package, [&] { set_kernels(*module, kernels, origin); });
   return done ? OPWELD_OK : OPWELD_NO_KERNEL;
 }
 

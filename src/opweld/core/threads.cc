@@ -58,7 +58,9 @@ class Pool {
     job_ = &job;
     ++round_;
     if (sleepers_ > 0) {
-      { const std::lock_guard lock(mutex_); }
+      {
+        const std::lock_guard lock(mutex_);
+      }
       wake_.notify_all();
     }
     job.work(0);
@@ -112,11 +114,13 @@ Pool* pool = [] {
 int count_threads() {
   for (const char* name : {"OPWELD_NUM_THREADS", "OMP_NUM_THREADS"}) {
     const char* value = getenv(name);
-    if (const long n = value ? strtol(value, nullptr, 10) : 0; n > 0) return std::min<long>(n, kMaxThreads);
+    if (const long n = value ? strtol(value, nullptr, 10) : 0; n > 0)
+      return std::min<long>(n, kMaxThreads);
   }
   cpu_set_t cpus;
   const bool known = sched_getaffinity(0, sizeof cpus, &cpus) == 0;
-  return std::clamp<int>(known ? CPU_COUNT(&cpus) : std::thread::hardware_concurrency(), 1, kMaxThreads);
+  return std::clamp<int>(known ? CPU_COUNT(&cpus) : std::thread::hardware_concurrency(), 1,
+                         kMaxThreads);
 }
 
 }  // namespace

@@ -123,6 +123,8 @@ def _type_parameters(op: m.Op) -> dict[str, str]:
 
 def _tensor_type(op: m.Op, tensor: m.Tensor, element: str, layout: str | None) -> str:
     """With no layout, the type follows the template parameter Layout."""
+    if tensor.accumulated:
+        element = f"opweld::acc_t<{element}>"
     if tensor.layout:
         layout = "CONTIGUOUS" if tensor.layout_name == "contiguous" else "STRIDED"
     if tensor in op.outputs:

@@ -70,7 +70,10 @@ class _Validator:
         for name in op.dispatch_key:
             preset = f', {identifier(name)}, {{"{name}"}}' if name in attrs else ""
             lines.append(f'rt::Bound<DType> {self.bound[name]}{{"{name}"{preset}}};')
-        for tensor in op.inputs:
+        for tensor in sorted(op.inputs, key=lambda tensor: tensor.accumulated):
+            if tensor.accumulated:
+                lines += _for_each(tensor, [f"call.allow(@, {{{self._dtype(tensor)}}});"])
+                continue
             steps = []
             if (allowed := op.dtypes_of(tensor)) != dtypes.ALL:
                 steps.append(f"call.allow(@, {{{', '.join(map(cpp_text.dtype, allowed))}}});")
@@ -79,6 +82,11 @@ class _Validator:
             lines += _for_each(tensor, steps)
         key = ", ".join(f"{self.bound[name]}.value" for name in op.dispatch_key)
         return lines + [f"call.set_key({{{key}}});"] * bool(key)
+
+    def _dtype(self, tensor: m.Tensor) -> str:
+        name = tensor.dtype_name
+        dtype = f"{self.bound[name]}.value" if name in self.bound else cpp_text.dtype(name)
+        return f"rt::accumulator({dtype})" if tensor.accumulated else dtype
 
     def _named_sizes(self) -> list[str]:
         lines = [
@@ -137,10 +145,8 @@ class _Validator:
 
     def _output(self, index: int) -> list[str]:
         output = self.op.outputs[index]
-        name = output.dtype_name
-        dtype = f"{self.bound[name]}.value" if name in self.bound else cpp_text.dtype(name)
         parts = [self._output_dim(index, dim) for dim in output.shape or ()]
-        head = f"call.output({index}, {dtype},"
+        head = f"call.output({index}, {self._dtype(output)},"
         lines = [f"{head} rt::concat<Int>({{", *(f"    {part}," for part in parts), "}));"]
         if len(parts) == 1:
             lines = [f"{head} {parts[0]});"]

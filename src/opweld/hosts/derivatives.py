@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import replace
 from typing import Any, Protocol
 
 from opweld._errors import DispatchError, ValidationError
@@ -92,8 +93,16 @@ class Derivatives:
         for target in targets:
             if target not in results:
                 rule = self._by_target[target]
+                tree = (
+                    _without_zeros(rule.value.tree, seeds)
+                    if len(rule.targets) == 1
+                    else rule.value.tree
+                )
                 try:
-                    value = evaluate(rule.value.tree, values, compute)
+                    value = evaluate(tree, values, compute)
+                    if tree is not rule.value.tree:  # the terms that went may have widened it
+                        value = host.apply("broadcast_to", [value, values[target].shape])
+                        value = host.apply("cast", [value, values[target].dtype])
                 except Fault as fault:
                     raise ValidationError(f"{self._where(rule)} has no value: {fault}") from None
                 found = value if len(rule.targets) > 1 else (value,)
@@ -113,6 +122,27 @@ class Derivatives:
                 f"{self._where(self._by_target[target])} gave shape {got or None}, "
                 f"but {target} has shape {has}"
             )
+
+
+def _without_zeros(tree: e.Expr, seeds: Mapping[str, Any]) -> e.Expr:
+    """A sum without the terms whose derivatives are absent: they cost time, and 0 * inf is NaN."""
+
+    def is_zero(term: e.Expr) -> bool:
+        names = [node.name for node in term.walk() if isinstance(node, e.Derivative)]
+        return bool(names) and all(seeds[name] is None for name in names)
+
+    match tree:
+        case e.TensorCall("+" | "-" as op, (left, right)) if (
+            left.type == right.type and not is_zero(tree)
+        ):
+            if is_zero(right):
+                return _without_zeros(left, seeds)
+            terms = _without_zeros(left, seeds), _without_zeros(right, seeds)
+            if is_zero(left):
+                return terms[1] if op == "+" else replace(tree, function="negate", args=terms[1:])
+            if terms[0] is not left or terms[1] is not right:
+                return replace(tree, args=terms)
+    return tree
 
 
 def _or_zeros(seed: Any, primal: Any, zeros: Callable[[TensorInfo], TensorInfo]) -> Any:

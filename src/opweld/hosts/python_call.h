@@ -19,8 +19,9 @@ namespace opweld::python {
 inline PyObject* errors;
 
 template <auto Function>
-inline PyMethodDef fast_method = {
-    "call", reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(Function)), METH_FASTCALL, nullptr};
+inline PyMethodDef fast_method = {"call",
+                                  reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(Function)),
+                                  METH_FASTCALL, nullptr};
 
 // A callable that passes `state` to Function. It lasts as long as its library does: for good.
 template <auto Function>
@@ -59,7 +60,8 @@ class Call {
   // arguments may come a tensor for each output, which is used for it if it fits.
   bool read(PyObject* const* args, Py_ssize_t count) {
     const Py_ssize_t declared = op_.input_count + op_.attr_count;
-    if (count != declared && (count != declared + op_.output_count || !read_out(args + declared))) return false;
+    if (count != declared && (count != declared + op_.output_count || !read_out(args + declared)))
+      return false;
     opweld_arg* inputs = arena_.make<opweld_arg>(op_.input_count);
     opweld_value* attrs = arena_.make<opweld_value>(op_.attr_count);
     for (int i = 0; i < op_.input_count; ++i) {
@@ -181,16 +183,20 @@ class Call {
   // Whether the kernel can write an output straight into the caller's tensor.
   bool can_use_out(int32_t output, const opweld_tensor& wanted) const {
     const opweld_tensor& out = out_[output];
-    bool fits = out.ndim == wanted.ndim && memcmp(&out.dtype, &wanted.dtype, sizeof out.dtype) == 0 &&
+    bool fits = out.ndim == wanted.ndim &&
+                memcmp(&out.dtype, &wanted.dtype, sizeof out.dtype) == 0 &&
                 uintptr_t(out.data) % core::item_size(out) == 0;
     for (int d = 0; fits && d < out.ndim; ++d) {
-      fits = out.shape[d] == wanted.shape[d] && (out.shape[d] == 1 || out.strides[d] == wanted.strides[d]);
+      fits = out.shape[d] == wanted.shape[d] &&
+             (out.shape[d] == 1 || out.strides[d] == wanted.strides[d]);
     }
     for (int i = 0; i < op_.input_count; ++i) {
       const opweld_arg& input = request_.inputs[i];
-      for (int64_t k = 0; k < input.count; ++k) fits = fits && !core::may_overlap(out, input.items[k]);
+      for (int64_t k = 0; k < input.count; ++k)
+        fits = fits && !core::may_overlap(out, input.items[k]);
     }
-    for (int i = 0; i < op_.output_count; ++i) fits = fits && (i == output || !core::may_overlap(out, out_[i]));
+    for (int i = 0; i < op_.output_count; ++i)
+      fits = fits && (i == output || !core::may_overlap(out, out_[i]));
     return fits;
   }
 

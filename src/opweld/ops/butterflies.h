@@ -53,7 +53,7 @@ SIMD_INLINE void transform_block(Vector<T> (&v)[kHeld], int64_t width, Lookahead
                                  int64_t step) {
   constexpr int kStages = __builtin_ctz(kBlock<T>);
   if constexpr (Stage < kStages) {
-    ahead.fetch<Requests * (Stage + 1) / kStages - Requests * Stage / kStages>(step);
+    ahead.fetch<Requests*(Stage + 1) / kStages - Requests * Stage / kStages>(step);
     SIMD_UNROLL for (int i = 0; i < kHeld; ++i) simd::pin(v[i]);
     if (1 << Stage < width) run_stage<1 << Stage, T>(v);
     transform_block<T, Requests, Stage + 1>(v, width, ahead, step);

@@ -80,9 +80,8 @@ void apply_jacobian(Vector u, const T* x, T* y, int64_t width, double epsilon) {
   const A r = inverse_rms(x, width, epsilon);
   const A xu = sum_over_spans<A>(width, [=](auto span) { return span.load(x) * u(span); });
   const A nu = r * xu / width;
-  cover_with_spans<A>(width, [=](auto span) {
-    span.store(y, r * (u(span) - span.load(x) * r * nu));
-  });
+  cover_with_spans<A>(width,
+                      [=](auto span) { span.store(y, r * (u(span) - span.load(x) * r * nu)); });
 }
 
 template <class T>

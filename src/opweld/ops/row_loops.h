@@ -30,14 +30,18 @@ class Span {
 
   template <class T>
   static SIMD_INLINE Vector<A> load_full(const T* from) {
-    if constexpr (std::is_same_v<acc_t<T>, A>) return simd::load(from);
-    else return __builtin_convertvector(load_bits<HalfOfFloats>(from), Doubles);
+    if constexpr (std::is_same_v<acc_t<T>, A>)
+      return simd::load(from);
+    else
+      return __builtin_convertvector(load_bits<HalfOfFloats>(from), Doubles);
   }
 
   template <class T>
   static SIMD_INLINE void store_full(T* to, Vector<A> v) {
-    if constexpr (std::is_same_v<acc_t<T>, A>) simd::store(to, v);
-    else store_bits(to, __builtin_convertvector(v, HalfOfFloats));
+    if constexpr (std::is_same_v<acc_t<T>, A>)
+      simd::store(to, v);
+    else
+      store_bits(to, __builtin_convertvector(v, HalfOfFloats));
   }
 
   // Out of line, or the ends of rows would be most of the code and of the build time.
@@ -77,8 +81,10 @@ __attribute__((flatten)) inline void cover_with_spans(int64_t width, Body body) 
 
 template <int Half, class V>
 SIMD_INLINE auto sum_lanes(V v) {
-  if constexpr (Half == 0) return v[0];
-  else return sum_lanes<Half / 2>(v + swap_lanes<Half>(v));
+  if constexpr (Half == 0)
+    return v[0];
+  else
+    return sum_lanes<Half / 2>(v + swap_lanes<Half>(v));
 }
 
 // The sum of all the lanes of term(span) along the row; zeros must give the term zero. Every

@@ -180,14 +180,20 @@ template <class V>
 SIMD_INLINE V multiply_add(V a, V b, V c) {
   [[maybe_unused]] constexpr bool kSingle = sizeof(a[0]) == sizeof(float);
 #if defined(__AVX512F__)
-  if constexpr (kSingle) return _mm512_fmadd_ps(a, b, c);
-  else return _mm512_fmadd_pd(a, b, c);
+  if constexpr (kSingle)
+    return _mm512_fmadd_ps(a, b, c);
+  else
+    return _mm512_fmadd_pd(a, b, c);
 #elif defined(__AVX2__)
-  if constexpr (kSingle) return _mm256_fmadd_ps(a, b, c);
-  else return _mm256_fmadd_pd(a, b, c);
+  if constexpr (kSingle)
+    return _mm256_fmadd_ps(a, b, c);
+  else
+    return _mm256_fmadd_pd(a, b, c);
 #elif defined(__aarch64__)
-  if constexpr (kSingle) return vfmaq_f32(c, a, b);
-  else return vfmaq_f64(c, a, b);
+  if constexpr (kSingle)
+    return vfmaq_f32(c, a, b);
+  else
+    return vfmaq_f64(c, a, b);
 #else
   return a * b + c;
 #endif

@@ -42,6 +42,7 @@ class _OpChecker:
         self.op = op = replace(op, attrs=check_attrs(op, self.report))
         inputs = tuple(self._bind(tensor) for tensor in op.inputs)
         self._check_type_vars()
+        self._check_accumulators()
         scope = self._scope()
         inputs = tuple(self._type_sizes(tensor, scope) for tensor in inputs)
         self.op = op = replace(op, inputs=inputs)
@@ -93,6 +94,17 @@ class _OpChecker:
                 hint = f"write an input as tensor<{var.name}>, or use a dtype attribute"
                 self.report.error(f"no input decides the type '{var.name}'", var.span, hint)
 
+    def _check_accumulators(self) -> None:
+        variables = {var.name for var in self.op.type_vars} & self.always
+        for tensor in (*self.op.inputs, *self.op.outputs):
+            if (
+                tensor.accumulated
+                and tensor.dtype_name not in variables
+                and self.op.damaged is None
+            ):
+                hint = "it takes a type variable that a required input decides"
+                self.report.error(f"cannot take acc({tensor.dtype_name})", tensor.span, hint)
+
     def _unknown_dtype(self, word: m.Word, also: tuple[str, ...]) -> None:
         spelled = dtypes.OTHER_SPELLINGS.get(word.text, word.text)
         hint = suggest(spelled, (*dtypes.ALL, *also), "use " + ", ".join((*also, *dtypes.ALL)))
@@ -114,7 +126,8 @@ class _OpChecker:
         bound = self.sometimes if tensor.optional else self.always
         if tensor.dtype:
             self._check_dtype(tensor.dtype)
-        bound.add(tensor.dtype_name)
+        if not tensor.accumulated:
+            bound.add(tensor.dtype_name)
         if tensor.shape is None:
             return tensor
         op = self.op
@@ -170,6 +183,9 @@ class _OpChecker:
                 formula = self._typed(dim.formula, scope, SHAPE if dim.variadic else INT)
                 dim = replace(dim, formula=formula)
                 match formula.tree:
+                    case e.Binary("|"):
+                        hint = "for one of several sizes, name it and assert: N in [1, B]"
+                        self.report.error("'|' in a size would be a bitwise or", dim.span, hint)
                     case e.Constant(int() as size) if size < 0:
                         self.report.error("a size cannot be negative", dim.span, "write ? for any")
             shape.append(dim)
@@ -194,7 +210,7 @@ class _OpChecker:
             return self._type_sizes(tensor, scope)
         first = self.op.inputs[0]
         if tensor.dtype is None:
-            tensor = replace(tensor, dtype=first.dtype)
+            tensor = replace(tensor, dtype=first.dtype, accumulated=first.accumulated)
             decided = True
         else:
             decided = self._check_dtype(tensor.dtype)

@@ -67,7 +67,7 @@ def _of_output(op: m.Op, tensor: m.Tensor) -> _Problems:
         yield "a view is one tensor of known shape, with no other trait", "simplify it"
     elif isinstance(base := viewed(tensor.view.tree), e.Name):
         source = next((t for t in op.inputs if t.name == base.id), tensor)
-        if source.dtype_name != tensor.dtype_name:
+        if (source.dtype_name, source.accumulated) != (tensor.dtype_name, tensor.accumulated):
             yield f"a view has the dtype of '{base.id}'", "give the two the same type"
 
 

@@ -21,3 +21,8 @@ OTHER_SPELLINGS = {
     "int": "int32",
     "long": "int64",
 }
+
+
+def accumulator(dtype: str) -> str:
+    """The dtype to compute in, as `opweld::acc_t` has it."""
+    return "float32" if dtype in FLOATS and dtype != "float64" else dtype

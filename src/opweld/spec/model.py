@@ -88,6 +88,7 @@ class Tensor(Node):
     mutable: bool = False
     doc: str = ""
     seed: bool = False  # an int64 scalar that the host draws unless the caller gives one
+    accumulated: bool = False  # `tensor<acc(T)>`: the dtype that one computes in for T
     loop: Loop | None = None
 
     # The traits that may follow the type.
@@ -116,7 +117,8 @@ class Tensor(Node):
     def type_text(self) -> str:
         if self.seed:
             return "seed"
-        text = "tensor" if self.dtype_name == ANY_DTYPE else f"tensor<{self.dtype_name}>"
+        dtype = f"acc({self.dtype_name})" if self.accumulated else self.dtype_name
+        text = "tensor" if dtype == ANY_DTYPE else f"tensor<{dtype}>"
         if self.shape is not None:
             text += self.shape_text
         if self.loop:
@@ -243,7 +245,12 @@ class Op(Node):
         return key
 
     def dtypes_of(self, tensor: Tensor) -> tuple[str, ...]:
-        return self.dispatch_key.get(tensor.dtype_name, (tensor.dtype_name,))
+        allowed = self.dispatch_key.get(tensor.dtype_name, (tensor.dtype_name,))
+        return (
+            tuple(dict.fromkeys(map(dtypes.accumulator, allowed)))
+            if tensor.accumulated
+            else allowed
+        )
 
     def spelled_out(self, tensor: Tensor) -> tuple[Dim, ...]:
         """A tensor's dims, with `*x.shape` replaced by the dims of x where x declares them."""

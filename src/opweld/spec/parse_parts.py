@@ -28,9 +28,12 @@ def tensor(cursor: Cursor, name: Word) -> Tensor:
     if variadic:
         cursor.expect("<", hint, left=True, right=True)
     cursor.expect("tensor", hint)
-    dtype = None
+    dtype, accumulated = None, False
     if cursor.accept("<", left=True, right=True):
         dtype = cursor.word("a dtype or a type variable", hint)
+        if accumulated := dtype.text == "acc" and cursor.accept("(", left=True):
+            dtype = cursor.word("a type variable", "write tensor<acc(T)>")
+            cursor.expect(")", "write tensor<acc(T)>")
         cursor.expect(">", "name several dtypes with: type T : float32 | float64", left=True)
     shape = cursor.until("]", lambda: _dim(cursor)) if cursor.accept("[", left=True) else None
     loop = None
@@ -43,7 +46,16 @@ def tensor(cursor: Cursor, name: Word) -> Tensor:
         if cursor.at("["):
             raise SyntaxProblem("a list has no shape", cursor.span(), "write list<tensor<T>[N]>")
     optional = cursor.accept("?", left=True)
-    return Tensor(name.text, dtype, shape, optional, variadic, loop=loop, span=name.span)
+    return Tensor(
+        name.text,
+        dtype,
+        shape,
+        optional,
+        variadic,
+        accumulated=accumulated,
+        loop=loop,
+        span=name.span,
+    )
 
 
 def traits(cursor: Cursor, tensor: Tensor) -> Tensor:

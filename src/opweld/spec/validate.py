@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from opweld._errors import ValidationError
-from opweld.spec import limits
+from opweld.spec import dtypes, limits
 from opweld.spec import model as m
 from opweld.spec.evaluate import Fault, evaluate
 from opweld.spec.expr import Formula, shown_values
@@ -72,11 +72,15 @@ class CheckedCall:
                 self.values[declared.name] = None
 
     def _bind_dtypes(self) -> None:
-        for declared, label, tensor in self._given():
+        for declared, label, tensor in sorted(
+            self._given(), key=lambda given: given[0].accumulated
+        ):
             allowed, variable = self._op.dtypes_of(declared), declared.dtype_name
+            if declared.accumulated:
+                allowed = (self._dtype(declared),)
             if tensor.dtype not in allowed:
                 raise Refusal(f"{label} must be {either(allowed)}, got {tensor.dtype}")
-            if variable in self._op.dispatch_key:
+            if variable in self._op.dispatch_key and not declared.accumulated:
                 bound = self._bind(variable, tensor.dtype, self._first_origin(variable, label))
                 if bound != tensor.dtype:
                     raise Refusal(
@@ -153,8 +157,12 @@ class CheckedCall:
         if math.prod(size for size in shape if type(size) is int and size) >= 2**59:
             known = [-1 if isinstance(size, OpenSize) else size for size in shape]
             raise Refusal(f"{output.name} would be too large: {show(known, SHAPE)}")
-        dtype = output.dtype_name
-        return TensorInfo(self.values[dtype] if dtype in self._op.dispatch_key else dtype, shape)
+        return TensorInfo(self._dtype(output), shape)
+
+    def _dtype(self, tensor: m.Tensor) -> str:
+        name = tensor.dtype_name
+        dtype: str = self.values[name] if name in self._op.dispatch_key else name
+        return dtypes.accumulator(dtype) if tensor.accumulated else dtype
 
     def _value(self, formula: Formula) -> Any:
         try:

@@ -45,7 +45,8 @@ struct Call : python::Call<Call> {
   bool read_tensor(PyObject* object, uint32_t flags, opweld_tensor& tensor) {
     if (!PyArray_CheckExact(object)) return false;
     auto* array = reinterpret_cast<PyArrayObject*>(object);
-    if ((flags & (OPWELD_PARAM_MUTABLE | python::kOut)) && !PyArray_ISWRITEABLE(array)) return false;
+    if ((flags & (OPWELD_PARAM_MUTABLE | python::kOut)) && !PyArray_ISWRITEABLE(array))
+      return false;
     const int rank = PyArray_NDIM(array);
     int64_t* numbers = arena_.make<int64_t>(2 * rank);
     tensor = {PyArray_DATA(array), {OPWELD_DEVICE_CPU, 0}, rank, {}, numbers, numbers + rank, 0};
@@ -78,7 +79,8 @@ struct Call : python::Call<Call> {
     static_assert(sizeof(npy_intp) == sizeof(int64_t));
     auto* shape = reinterpret_cast<npy_intp*>(tensor.shape);
     npy_intp* strides = core::is_dense(tensor) ? nullptr : arena_.make<npy_intp>(tensor.ndim);
-    for (int d = 0; strides && d < tensor.ndim; ++d) strides[d] = tensor.strides[d] * core::item_size(tensor);
+    for (int d = 0; strides && d < tensor.ndim; ++d)
+      strides[d] = tensor.strides[d] * core::item_size(tensor);
     PyObject* array = PyArray_NewFromDescr(&PyArray_Type, descriptors[i], tensor.ndim, shape,
                                            strides, nullptr, 0, nullptr);
     if (array) tensor.data = PyArray_DATA(reinterpret_cast<PyArrayObject*>(array));
@@ -115,7 +117,8 @@ PyObject* make_caller(PyObject*, PyObject* args) {
   PyObject* normalise;
   if (!PyArg_ParseTuple(args, "KO", &address, &normalise)) return nullptr;
   const auto* function = reinterpret_cast<const opweld_function*>(address);
-  return python::bind<call>(new Caller{function, *opweld_function_op(function), Py_NewRef(normalise)});
+  return python::bind<call>(
+      new Caller{function, *opweld_function_op(function), Py_NewRef(normalise)});
 }
 
 // Dtypes from outside NumPy have no fixed number.

@@ -31,7 +31,10 @@ def run(entry: Entry, args: list[Any]) -> Any:
 
     # An inout tensor cannot be cast, so whatever shares its type variable follows it.
     pinned = {
-        t.dtype_name: item.dtype for t, arg in inputs if t.mutable for item in tensors_in(arg)
+        t.dtype_name: item.dtype
+        for t, arg in inputs
+        if t.mutable and not t.accumulated
+        for item in tensors_in(arg)
     }
     for i, (declared, arg) in enumerate(inputs):
         dtype = pinned.get(declared.dtype_name, target)

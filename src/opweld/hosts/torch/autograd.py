@@ -10,9 +10,12 @@ import torch
 
 from opweld._errors import DispatchError
 from opweld.hosts.torch import native, private
+from opweld.hosts.torch.algebra import refuse_gradient
 from opweld.hosts.torch.entry import Entry
 from opweld.hosts.torch.record import Layout, absent, flatten, needing_grad, nest, select
 from opweld.hosts.torch.rules import Rules
+from opweld.hosts.torch.signature import dtype_name
+from opweld.spec.values import TensorInfo
 
 # The forward pass of an op whose tensors are always the same ones, written out because loops over
 # them would cost more than the rest of the call.
@@ -29,12 +32,31 @@ saved, positions = to_save(ctx.needs_input_grad)
     ctx.save_for_backward(*[tensors[i] for i in positions])"""
 
 
+class _Overwritten(private.SingleLevelFunction):  # type: ignore[misc]
+    """Ends the history of a tensor that an op wrote. It is a node of its own because torch can
+    follow a write to a view only through a node's first input and only output."""
+
+    @staticmethod
+    def forward(ctx: Any, tensor: torch.Tensor, why: str, *others: torch.Tensor) -> torch.Tensor:
+        ctx.why, ctx.likes = (
+            why,
+            [TensorInfo(dtype_name(t.dtype), [*t.shape]) for t in (tensor, *others)],
+        )
+        ctx.mark_dirty(tensor)
+        return tensor
+
+    @staticmethod
+    def backward(ctx: Any, seed: torch.Tensor) -> tuple[Any, ...]:
+        first, *rest = (
+            refuse_gradient(seed, like, ctx.why, unless_zero=False) for like in ctx.likes
+        )
+        return first, None, *rest
+
+
 class Autograd:
     def __init__(self, entry: Entry, rules: Rules) -> None:
         op = self._op = entry.op
         self._entry, self._rules = entry, rules
-        # torch can follow a write to a view only through a Function's first input.
-        self._order = sorted(enumerate(op.inputs), key=lambda pair: not pair[1].mutable)
         self._written = {tensor.name for tensor in op.inputs if tensor.mutable}
         self._nondiff = {tensor.name for tensor in op.outputs if tensor.nondiff}
         self._function = self._make_function(self._forward, rules.backward)
@@ -64,20 +86,22 @@ class Autograd:
         return type(self._op.name, (private.SingleLevelFunction,), members)
 
     def _apply(self, run: Callable[..., Any], args: Any) -> Any:
-        tensors, layout = flatten((declared, args[i]) for i, declared in self._order)
-        if not (self._op.outputs or self._written):  # there is nothing to attach a node to
-            with private.BelowAutograd():
-                return run(*args)
-        if self._written and torch.is_grad_enabled():
+        op = self._op
+        tensors, layout = flatten(zip(op.inputs, args, strict=False))
+        is_tracked = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
+        if self._written and is_tracked:
             self._refuse_leaves(tensors, layout)
         outputs: list[tuple[str, bool]] = []  # the forward pass fills it in
         if private.transforms_active():
-            call = private.with_current_modes(run), args, layout, outputs
-            flat = private.apply_in_transform(self._function, *tensors, call)
-        else:
-            flat = self._function.apply(*tensors, (run, args, layout, outputs))
-        named = absent(self._op.outputs) | nest(flat, outputs)
-        return self._entry.as_result([named[output.name] for output in self._op.outputs])
+            run = private.with_current_modes(run)
+        flat = private.apply(self._function, *tensors, (run, args, layout, outputs))
+        if self._written and is_tracked:
+            for (name, _), tensor in zip(layout, tensors, strict=True):
+                if name in self._written and (tensor.is_floating_point() or tensor.is_complex()):
+                    others = (t for t in tensors if t is not tensor and t.requires_grad)
+                    private.apply(_Overwritten, tensor, self._rules.grads.no_rule(name), *others)
+        named = absent(op.outputs) | nest(flat, outputs)
+        return self._entry.as_result([named[output.name] for output in op.outputs])
 
     def _refuse_leaves(self, tensors: list[torch.Tensor], layout: Layout) -> None:
         """torch would refuse this too, but only after the write."""
@@ -97,10 +121,6 @@ class Autograd:
         results, outputs[:] = flatten(zip(op.outputs, self._entry.as_tuple(result), strict=True))
         if self._nondiff:
             ctx.mark_non_differentiable(*select(self._nondiff, results, outputs))
-        if dirty := select(self._written, tensors, inputs):
-            ctx.mark_dirty(*dirty)
-            results += dirty
-            outputs += select(self._written, inputs, inputs)
 
         everything, layout = [*tensors, *results], [*inputs, *outputs]
         saved: list[str] = []

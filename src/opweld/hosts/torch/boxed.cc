@@ -16,8 +16,8 @@
 #else
 #define OPWELD_STUB "hint 34\n mov w3, #opweld_slot\n b run_slot\n"  // hint 34 is `bti c`
 #endif
-asm(".pushsection .text\n .balign 16\n slot_stubs:\n .set opweld_slot, 0\n"
-    OPWELD_REPEAT(OPWELD_SLOTS) OPWELD_STUB
+asm(".pushsection .text\n .balign 16\n slot_stubs:\n .set opweld_slot, 0\n" OPWELD_REPEAT(
+    OPWELD_SLOTS) OPWELD_STUB
     ".balign 16\n .set opweld_slot, opweld_slot + 1\n .endr\n .popsection\n");
 extern "C" __attribute__((visibility("hidden"))) const char slot_stubs[][16];
 
@@ -60,7 +60,8 @@ class Call {
     opweld_arg* inputs = arena_.make<opweld_arg>(request.input_count = op_.input_count);
     opweld_value* attrs = arena_.make<opweld_value>(request.attr_count = op_.attr_count);
     for (int i = 0; i < op_.input_count; ++i) inputs[i] = take_input(*op_.inputs[i], stack[i]);
-    for (int i = 0; i < op_.attr_count; ++i) attrs[i] = take_attr(*op_.attrs[i], stack[op_.input_count + i]);
+    for (int i = 0; i < op_.attr_count; ++i)
+      attrs[i] = take_attr(*op_.attrs[i], stack[op_.input_count + i]);
     if (problem_) raise(OPWELD_INVALID, std::string(name_) + ": " + culprit_ + problem_);
 
     request.inputs = inputs;
@@ -72,7 +73,8 @@ class Call {
     };
     use_torch_threads(request);
     if (device_.type == OPWELD_DEVICE_CUDA) request.stream = enter_cuda_device();
-    if (const opweld_status status = opweld_call(function_, &request)) raise(status, opweld_last_error());
+    if (const opweld_status status = opweld_call(function_, &request))
+      raise(status, opweld_last_error());
     for (int i = 0; i < op_.output_count; ++i) stack[i] = give_output(i);
   }
 
@@ -92,7 +94,8 @@ class Call {
     static const auto current_stream = [] {
       int32_t (*function)(int32_t, void**) = nullptr;
       void* library = dlopen("libtorch_cuda.so", RTLD_NOW | RTLD_NOLOAD);
-      return library && find(library, "aoti_torch_get_current_cuda_stream", function) ? function : nullptr;
+      return library && find(library, "aoti_torch_get_current_cuda_stream", function) ? function
+                                                                                      : nullptr;
     }();
     void* stream = nullptr;
     if (!current_stream || shim.aoti_torch_create_device_guard(device_.index, &guard_) ||
@@ -106,13 +109,15 @@ class Call {
   Value give_output(int32_t output) {
     std::vector<Value> newest_first;
     for (Owned* owned = owned_; owned; owned = owned->next) {
-      if (owned->output == output) newest_first.push_back(Value(std::exchange(owned->tensor, nullptr)));
+      if (owned->output == output)
+        newest_first.push_back(Value(std::exchange(owned->tensor, nullptr)));
     }
     const uint32_t flags = op_.outputs[output]->flags;
     if (flags & OPWELD_PARAM_LIST) {
       StableListOpaque* list = nullptr;
       shim.torch_new_list_reserve_size(newest_first.size(), &list);
-      for (size_t i = newest_first.size(); i-- > 0;) shim.torch_list_push_back(list, newest_first[i]);
+      for (size_t i = newest_first.size(); i-- > 0;)
+        shim.torch_list_push_back(list, newest_first[i]);
       return Value(list);
     }
     if (newest_first.empty()) return 0;
@@ -150,7 +155,9 @@ class Call {
   }
 
   opweld_arg take_input(const opweld_tensor_param& param, Value value) {
-    const auto take = [&](Value item) { return read(param, own(reinterpret_cast<Tensor>(item))->tensor); };
+    const auto take = [&](Value item) {
+      return read(param, own(reinterpret_cast<Tensor>(item))->tensor);
+    };
     opweld_arg arg{};
     if (param.flags & OPWELD_PARAM_LIST) {
       arg.items = take_list<opweld_tensor>(value, &arg.count, take);
@@ -158,7 +165,8 @@ class Call {
       const Tensor tensor = own(reinterpret_cast<Tensor>(value))->tensor;
       bool defined = false;
       shim.aoti_torch_is_defined(tensor, &defined);
-      if (defined) arg = {new (arena_.make<opweld_tensor>(1)) opweld_tensor(read(param, tensor)), 1};
+      if (defined)
+        arg = {new (arena_.make<opweld_tensor>(1)) opweld_tensor(read(param, tensor)), 1};
     }
     return arg;
   }
@@ -189,7 +197,8 @@ class Call {
       case OPWELD_VALUE_BOOL: return opweld_bool(value & 0xff);
       case OPWELD_VALUE_DTYPE: {
         DType dtype{};
-        if (!find_dtype(int32_t(value), dtype)) note(param.name, " is a dtype that opweld does not support");
+        if (!find_dtype(int32_t(value), dtype))
+          note(param.name, " is a dtype that opweld does not support");
         return {OPWELD_VALUE_DTYPE, int64_t(dtype), 0.0, nullptr};
       }
     }
@@ -198,7 +207,8 @@ class Call {
     const char* text = nullptr;
     shim.torch_string_length(string, &length);
     shim.torch_string_c_str(string, &text);
-    result = {OPWELD_VALUE_STRING, int64_t(length), 0.0, memcpy(arena_.make<char>(length), text, length)};
+    result = {OPWELD_VALUE_STRING, int64_t(length), 0.0,
+              memcpy(arena_.make<char>(length), text, length)};
     shim.torch_delete_string(string);
     return result;
   }
@@ -231,14 +241,15 @@ OPWELD_EXPORT int32_t opweld_torch_implement(const char* package, const char* ov
                                              const opweld_function* function) {
   const int32_t slot = slots_used++;
   if (slot >= OPWELD_SLOTS) return -1;
-  slots[slot].name = strdup((std::string(package) + '.' + opweld_function_op(function)->name).c_str());
+  slots[slot].name =
+      strdup((std::string(package) + '.' + opweld_function_op(function)->name).c_str());
   slots[slot].function = function;
   // Every device comes here, so that a miss is opweld's error, which lists the kernels.
   TorchLibraryOpaque* library;  // never freed, since that would take the kernel away
   const auto stub = reinterpret_cast<BoxedKernel>(const_cast<char*>(slot_stubs[slot]));
-  const bool failed =
-      shim.aoti_torch_library_init_impl(strdup(package), "CompositeExplicitAutograd", "opweld", 0, &library) ||
-      shim.aoti_torch_library_impl(library, overload, stub);
+  const bool failed = shim.aoti_torch_library_init_impl(
+                          strdup(package), "CompositeExplicitAutograd", "opweld", 0, &library) ||
+                      shim.aoti_torch_library_impl(library, overload, stub);
   return failed ? -1 : slot;
 }
 

@@ -7,6 +7,9 @@
 // Those questions are not in the stable shim, so it uses a few of libtorch's C++ symbols, whose
 // mangled names pin their types. If one is missing, every call goes to the dispatcher.
 #include "../python_call.h"
+
+#include <vector>
+
 #include "tensors.h"
 
 namespace opweld::torch {
@@ -23,6 +26,7 @@ struct Internals {
   bool (*is_conj)(Tensor);
   bool (*requires_grad)(TensorImpl*);
   Tensor (*tangent)(TensorImpl*, uint64_t level, Tensor self);
+  void (*bump_version)(Tensor);
   void* library;
 } internals;
 
@@ -33,7 +37,8 @@ struct LocalKeys {
 
 const LocalKeys* local_keys() {
   // For a thread-local symbol, dlsym gives the calling thread's copy.
-  thread_local const void* keys = dlsym(internals.library, "_ZN3c104impl26raw_local_dispatch_key_setE");
+  thread_local const void* keys =
+      dlsym(internals.library, "_ZN3c104impl26raw_local_dispatch_key_setE");
   return static_cast<const LocalKeys*>(keys);
 }
 
@@ -41,6 +46,8 @@ bool load_internals() {
   void* const library = internals.library = dlopen("libtorch_python.so", RTLD_NOW | RTLD_NOLOAD);
   return library && !load_shim() && local_keys() &&
          find(library, "_Z16THPVariable_WrapRKN2at10TensorBaseE", internals.wrap) &&
+         find(library, "_ZN5torch8autograd4impl12bump_versionERKN2at6TensorE",
+              internals.bump_version) &&
          find(library, "_ZN2at12hasCallbacksEv", internals.has_callbacks) &&
          find(library, "_ZN2at4impl27torch_function_mode_enabledEv", internals.has_function_mode) &&
          find(library, "_ZN2at6native6is_negERKNS_6TensorE", internals.is_neg) &&
@@ -60,8 +67,7 @@ struct Call : python::Call<Call> {
 
   bool read_tensor(PyObject* object, uint32_t flags, opweld_tensor& result) {
     const auto* kind = reinterpret_cast<PyObject*>(Py_TYPE(object));
-    // A write has to be counted, which the dispatcher does.
-    if ((kind != tensor_class && kind != parameter_class) || (flags & OPWELD_PARAM_MUTABLE)) return false;
+    if (kind != tensor_class && kind != parameter_class) return false;
     PyObject* address = PyObject_GetAttr(object, cdata_name);
     if (!address) return PyErr_Clear(), false;
     auto* impl = static_cast<TensorImpl*>(PyLong_AsVoidPtr(address));
@@ -72,7 +78,9 @@ struct Call : python::Call<Call> {
     shim.aoti_torch_is_defined(internals.tangent(impl, 0, tensor), &has_tangent);
     if (has_tangent || internals.is_neg(tensor) || internals.is_conj(tensor)) return false;
     // Tensors that stand for others, such as functional ones, have no data of their own.
-    if (describe(tensor, flags & python::kOut, result) || !result.data) return false;
+    if (describe(tensor, flags & (OPWELD_PARAM_MUTABLE | python::kOut), result) || !result.data)
+      return false;
+    if (flags & OPWELD_PARAM_MUTABLE) written.push_back(impl);
     requires_grad |= internals.requires_grad(impl);
     return result.device.type == OPWELD_DEVICE_CPU;
   }
@@ -94,6 +102,7 @@ struct Call : python::Call<Call> {
   }
 
   bool requires_grad = false;
+  std::vector<TensorImpl*> written;
 };
 
 struct Caller {
@@ -112,9 +121,11 @@ PyObject* call(PyObject* self, PyObject* const* args, Py_ssize_t count) try {
                         !(keys.excluded & caller.unwanted_keys) && !internals.has_function_mode() &&
                         !internals.has_callbacks() && call.read(args, count);
   if (!is_plain) return python::call_with(caller.otherwise, args, count);
-  if (call.requires_grad && shim.aoti_torch_grad_mode_is_enabled() && !(keys.excluded & autograd_keys)) {
+  if (call.requires_grad && shim.aoti_torch_grad_mode_is_enabled() &&
+      !(keys.excluded & autograd_keys)) {
     return python::call_with(caller.recorded, args, count);
   }
+  for (TensorImpl*& impl : call.written) internals.bump_version(reinterpret_cast<Tensor>(&impl));
   return call.run();
 } catch (const std::exception& error) {
   return PyErr_Format(PyExc_RuntimeError, "%s", error.what());
@@ -124,7 +135,8 @@ PyObject* make_caller(PyObject*, PyObject* args) {
   unsigned long long address;
   PyObject *recorded, *otherwise;
   int has_autocast;
-  if (!PyArg_ParseTuple(args, "KOOp", &address, &recorded, &otherwise, &has_autocast)) return nullptr;
+  if (!PyArg_ParseTuple(args, "KOOp", &address, &recorded, &otherwise, &has_autocast))
+    return nullptr;
   const auto* function = reinterpret_cast<const opweld_function*>(address);
   return python::bind<call>(new Caller{function, *opweld_function_op(function), Py_NewRef(recorded),
                                        Py_NewRef(otherwise), has_autocast ? autocast_keys : 0});
@@ -140,7 +152,8 @@ PyObject* configure(PyObject*, PyObject* args) {
   PyObject* dtypes;
   unsigned long long inference, autograd, autocast;
   if (!PyArg_ParseTuple(args, "O!OOO!KKK", &PyDict_Type, &python::errors, &tensor_class,
-                        &parameter_class, &PyDict_Type, &dtypes, &inference, &autograd, &autocast)) {
+                        &parameter_class, &PyDict_Type, &dtypes, &inference, &autograd,
+                        &autocast)) {
     return nullptr;
   }
   Py_INCREF(args);  // keeps all of them alive

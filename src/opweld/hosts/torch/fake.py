@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from functools import partial
 from typing import Any
 
@@ -28,6 +29,9 @@ def outputs(entry: Entry, args: list[Any]) -> Any:
             raise ValidationError(
                 f"{entry.name}: {name} must be on the same device as {first_name}"
             )
+
+    if any(tensor.mutable for tensor in entry.op.inputs) and "torch._dynamo" in sys.modules:
+        private.keep_symbolic_offsets()
 
     def empty(declared: m.Tensor, output: TensorInfo) -> torch.Tensor:
         shape = list(map(_size, output.shape))

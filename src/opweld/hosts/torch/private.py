@@ -6,6 +6,7 @@ The public routes do not serve: with `register_autograd`, `torch.func.jvp` gives
 
 from __future__ import annotations
 
+import functools
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -17,7 +18,7 @@ import torch.compiler.config
 
 from opweld._errors import DispatchError
 
-OLDEST, NEWEST = (2, 10), (2, 13)
+OLDEST, NEWEST = (2, 10), (2, 16)
 
 
 def check_version(version: str) -> None:
@@ -108,8 +109,10 @@ def bound_size(size: Any, bound: Any) -> None:
     torch._check(size <= bound)
 
 
-def apply_in_transform(function: Any, *args: Any) -> Any:
+def apply(function: Any, *args: Any) -> Any:
     """Applies a SingleLevelFunction at the level of torch.func that is being dispatched."""
+    if not transforms_active():
+        return function.apply(*args)
     before = _C._functorch.get_single_level_autograd_function_allowed()
     _C._functorch.set_single_level_autograd_function_allowed(True)
     try:
@@ -147,6 +150,21 @@ def holds(condition: Any) -> bool:
     from torch.fx.experimental.symbolic_shapes import guard_or_true
 
     return bool(guard_or_true(condition))
+
+
+@functools.cache
+def keep_symbolic_offsets() -> None:
+    """Inductor has no lowering for a view's symbolic offset, and its fallback gives 0.
+
+    So a write to `x[:, 1]` would land in `x[:, 0]`. This answers as it does for a size.
+    """
+    from torch._inductor import lowering, virtualized
+
+    def storage_offset(_: Any) -> Any:
+        value = virtualized.V.graph.current_node.meta["val"]
+        return value.node.expr if isinstance(value, torch.SymInt) else int(value)
+
+    lowering.lowerings[torch.ops.aten.sym_storage_offset.default] = storage_offset
 
 
 def tag_compile_cache(new: str, stale: Iterable[str]) -> None:

@@ -16,6 +16,7 @@ from typing import Any
 import torch
 
 from opweld._errors import DispatchError
+from opweld._version import __version__
 from opweld.core.package import LoadedPackage
 from opweld.hosts.torch import autocast, fake, marks, native, private, vmap
 from opweld.hosts.torch.autograd import Autograd
@@ -54,7 +55,7 @@ class Binding:
         }
         for name, entry in self.entries.items():
             calls[name] = entry, self.autograd[name].direct(entry.call, has_autocast=False)
-        schema = json.dumps(package.schema).encode()
+        schema = json.dumps([__version__, package.schema]).encode()
         self.tag = f" opweld:{package.name}:{hashlib.sha256(schema).hexdigest()[:16]}"
 
     def activate(self) -> None:

@@ -102,6 +102,9 @@ class Rules:
         wanted = list(dict.fromkeys(filter(None, names)))
         pairs = zip(record.inputs, incoming, strict=False)
         seeds = [(name, seed) for (name, _), seed in pairs if seed is not None]
+        written = [tensor.name for tensor in self._op.inputs if tensor.mutable]
+        if written and seeds:
+            raise DispatchError(rules.no_rule(written[0]))
         if not wanted or not seeds:
             return (None,) * len(names)
         for name in wanted:

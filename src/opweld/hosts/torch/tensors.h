@@ -93,7 +93,8 @@ inline Tensor allocate(opweld_tensor& tensor) {
   const bool on_cpu = tensor.device.type == OPWELD_DEVICE_CPU;
   Tensor made = nullptr;
   if (shim.aoti_torch_empty_strided(tensor.ndim, tensor.shape, tensor.strides, dtype,
-                                    on_cpu ? cpu : cuda, on_cpu ? -1 : tensor.device.index, &made)) {
+                                    on_cpu ? cpu : cuda, on_cpu ? -1 : tensor.device.index,
+                                    &made)) {
     return nullptr;
   }
   shim.torch_get_mutable_data_ptr(made, &tensor.data);

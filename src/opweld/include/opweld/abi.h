@@ -166,7 +166,7 @@ typedef struct {
   size_t struct_size;
   const char* name;
   uint32_t flags;
-  int32_t kind;                      /* an OPWELD_VALUE_*, inside list_depth lists */
+  int32_t kind; /* an OPWELD_VALUE_*, inside list_depth lists */
   int32_t list_depth;
   const char* const* members;        /* of an enum, ending with NULL */
   const opweld_value* default_value; /* NULL if the attribute is required */

@@ -9,23 +9,23 @@
 namespace opweld {
 
 // X(enumerator, name, code, bits)
-#define OPWELD_DETAIL_DTYPES(X)                      \
-  X(bool_, "bool", OPWELD_CODE_BOOL, 8)              \
-  X(int8, "int8", OPWELD_CODE_INT, 8)                \
-  X(int16, "int16", OPWELD_CODE_INT, 16)             \
-  X(int32, "int32", OPWELD_CODE_INT, 32)             \
-  X(int64, "int64", OPWELD_CODE_INT, 64)             \
-  X(uint8, "uint8", OPWELD_CODE_UINT, 8)             \
-  X(uint16, "uint16", OPWELD_CODE_UINT, 16)          \
-  X(uint32, "uint32", OPWELD_CODE_UINT, 32)          \
-  X(uint64, "uint64", OPWELD_CODE_UINT, 64)          \
+#define OPWELD_DETAIL_DTYPES(X)                                   \
+  X(bool_, "bool", OPWELD_CODE_BOOL, 8)                           \
+  X(int8, "int8", OPWELD_CODE_INT, 8)                             \
+  X(int16, "int16", OPWELD_CODE_INT, 16)                          \
+  X(int32, "int32", OPWELD_CODE_INT, 32)                          \
+  X(int64, "int64", OPWELD_CODE_INT, 64)                          \
+  X(uint8, "uint8", OPWELD_CODE_UINT, 8)                          \
+  X(uint16, "uint16", OPWELD_CODE_UINT, 16)                       \
+  X(uint32, "uint32", OPWELD_CODE_UINT, 32)                       \
+  X(uint64, "uint64", OPWELD_CODE_UINT, 64)                       \
   X(float8_e4m3fn, "float8_e4m3fn", OPWELD_CODE_FLOAT8_E4M3FN, 8) \
-  X(float8_e5m2, "float8_e5m2", OPWELD_CODE_FLOAT8_E5M2, 8) \
-  X(float16, "float16", OPWELD_CODE_FLOAT, 16)       \
-  X(bfloat16, "bfloat16", OPWELD_CODE_BFLOAT, 16)    \
-  X(float32, "float32", OPWELD_CODE_FLOAT, 32)       \
-  X(float64, "float64", OPWELD_CODE_FLOAT, 64)       \
-  X(complex64, "complex64", OPWELD_CODE_COMPLEX, 64) \
+  X(float8_e5m2, "float8_e5m2", OPWELD_CODE_FLOAT8_E5M2, 8)       \
+  X(float16, "float16", OPWELD_CODE_FLOAT, 16)                    \
+  X(bfloat16, "bfloat16", OPWELD_CODE_BFLOAT, 16)                 \
+  X(float32, "float32", OPWELD_CODE_FLOAT, 32)                    \
+  X(float64, "float64", OPWELD_CODE_FLOAT, 64)                    \
+  X(complex64, "complex64", OPWELD_CODE_COMPLEX, 64)              \
   X(complex128, "complex128", OPWELD_CODE_COMPLEX, 128)
 
 enum class DType : uint16_t {
@@ -62,8 +62,7 @@ constexpr size_t dtype_index(DType dtype) {
 constexpr const char* dtype_name(DType dtype) {
   switch (dtype) {
 #define OPWELD_DETAIL_X(enumerator, name, code, bits) \
-  case DType::enumerator:                             \
-    return name;
+  case DType::enumerator: return name;
     OPWELD_DETAIL_DTYPES(OPWELD_DETAIL_X)
 #undef OPWELD_DETAIL_X
   }
@@ -109,7 +108,9 @@ struct SmallFloat {
   static constexpr uint32_t kRebias = uint32_t(128 - (1 << (E - 1))) << 23;
   static constexpr uint32_t kSmallestNormal = kRebias + (1u << 23);
 
-  static uint32_t select(bool first, uint32_t a, uint32_t b) { return b ^ ((a ^ b) & -uint32_t(first)); }
+  static uint32_t select(bool first, uint32_t a, uint32_t b) {
+    return b ^ ((a ^ b) & -uint32_t(first));
+  }
 
   // Rounds to nearest, ties to even.
   static uint32_t narrow(uint32_t wide) {

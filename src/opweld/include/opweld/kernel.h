@@ -81,7 +81,8 @@ class Context {
     size_t bytes;
     const bool bad = __builtin_mul_overflow(count, sizeof(T), &bytes);
     if (void* memory = bad ? nullptr : raw_->scratch(raw_, bytes)) return static_cast<T*>(memory);
-    detail::stop(raw_, OPWELD_NO_MEMORY, detail::text("no scratch memory for ", count, " elements"));
+    detail::stop(raw_, OPWELD_NO_MEMORY,
+                 detail::text("no scratch memory for ", count, " elements"));
   }
 
   // Allocates an output, given a size for each `?` in its shape. Not inside parallel_for.
@@ -113,9 +114,9 @@ class Context {
 // OPWELD_KERNEL(Op, backend, layout, function, dtypes...)
 //
 // Registers `function` once for each listed C++ type. The backend is CPU or CUDA; the layout is
-// CONTIGUOUS or STRIDED. A listed type stands for all of the op's type variables; opweld::Types<A, B> gives
-// each its own. An op whose dtypes are all fixed needs no list.
-#define OPWELD_KERNEL(Op, backend, layout, ...)                                        \
+// CONTIGUOUS or STRIDED. A listed type stands for all of the op's type variables; opweld::Types<A,
+// B> gives each its own. An op whose dtypes are all fixed needs no list.
+#define OPWELD_KERNEL(Op, backend, layout, ...)                                                  \
   OPWELD_DETAIL_SECOND(OPWELD_DETAIL_KNOWN_##Op##_##backend##_##layout, OPWELD_DETAIL_UNKNOWN, ) \
   (__COUNTER__, Op, backend, layout, __VA_ARGS__)
 

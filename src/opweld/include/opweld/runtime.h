@@ -32,8 +32,8 @@ typedef struct {
   void* host; /* passed to the callbacks */
 
   /* Called once for each output tensor, on the calling thread. Sets tensor->data to memory for
-   * its elements, which have no gaps between them, and returns 0. The memory is the caller's, also if the call fails.
-   * The shape is valid only during the callback. */
+   * its elements, which have no gaps between them, and returns 0. The memory is the caller's, also
+   * if the call fails. The shape is valid only during the callback. */
   int (*allocate)(void* host, int32_t output, opweld_tensor* tensor);
 
   /* Optional, both or neither: the host's threads. The default is opweld's own. */
@@ -62,14 +62,16 @@ OPWELD_EXPORT opweld_status opweld_infer(const opweld_function*, const opweld_re
 
 /* Sets *text to which kernel would run and why, or on failure to the reason. Nothing is allocated
  * or run. The text is valid until the thread's next failure or explanation. */
-OPWELD_EXPORT opweld_status opweld_explain(const opweld_function*, const opweld_request*, const char** text);
+OPWELD_EXPORT opweld_status opweld_explain(const opweld_function*, const opweld_request*,
+                                           const char** text);
 
 /* A module for a library that the caller has put together in memory, and keeps for good. */
 OPWELD_EXPORT const opweld_module* opweld_adopt(const opweld_library*, const char* origin);
 
 /* Adds a library's kernels to a module's ops, in place of any that were added under the same
  * `origin`; NULL only removes those. A clash with another kernel changes nothing. */
-OPWELD_EXPORT opweld_status opweld_extend(const opweld_module*, const opweld_library*, const char* origin);
+OPWELD_EXPORT opweld_status opweld_extend(const opweld_module*, const opweld_library*,
+                                          const char* origin);
 
 /* A valid call of any op, with its outputs of known size allocated. */
 typedef struct opweld_boxed_call opweld_boxed_call;
@@ -78,7 +80,8 @@ struct opweld_boxed_call {
   const opweld_function* function;
   const opweld_kernel* kernel; /* NULL if none takes the call */
   opweld_context* context;
-  opweld_status (*proceed)(const opweld_boxed_call*); /* runs the kernel, or fails for lack of one */
+  opweld_status (*proceed)(
+      const opweld_boxed_call*); /* runs the kernel, or fails for lack of one */
 };
 
 typedef opweld_status (*opweld_fallback)(const opweld_boxed_call*, void* user_data);

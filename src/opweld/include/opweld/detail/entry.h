@@ -20,14 +20,13 @@ struct Variant {
   Slot* end;
 };
 
-#define OPWELD_DETAIL_DECLARE_VARIANT(isa)                             \
-  extern "C" __attribute__((visibility("hidden"))) ::opweld::detail::Slot \
-      opweld_##isa##_groups[], opweld_##isa##_constructors[], opweld_##isa##_destructors[], \
-      opweld_##isa##_end[]
-#define OPWELD_DETAIL_VARIANT(isa)                                                          \
-  ::opweld::detail::Variant {                                                               \
-    #isa, opweld_##isa##_groups, opweld_##isa##_constructors, opweld_##isa##_destructors,   \
-        opweld_##isa##_end                                                                  \
+#define OPWELD_DETAIL_DECLARE_VARIANT(isa)                                                         \
+  extern "C" __attribute__((visibility("hidden"))) ::opweld::detail::Slot opweld_##isa##_groups[], \
+      opweld_##isa##_constructors[], opweld_##isa##_destructors[], opweld_##isa##_end[]
+#define OPWELD_DETAIL_VARIANT(isa)                                                        \
+  ::opweld::detail::Variant {                                                             \
+    #isa, opweld_##isa##_groups, opweld_##isa##_constructors, opweld_##isa##_destructors, \
+        opweld_##isa##_end                                                                \
   }
 
 // The runs are separate symbols, which a compiler may assume never meet; so compare as numbers.

@@ -185,7 +185,8 @@ Seq<T> slice(const Seq<T>& items, Optional<Int> start, Optional<Int> stop, Int s
   };
   const Int end = clamp(stop, step < 0 ? lowest : highest);
   Seq<T> result;
-  for (__int128 i = clamp(start, step < 0 ? highest : lowest); step < 0 ? i > end : i < end; i += step) {
+  for (__int128 i = clamp(start, step < 0 ? highest : lowest); step < 0 ? i > end : i < end;
+       i += step) {
     result.push(items[Int(i)]);
   }
   return result;

@@ -122,9 +122,15 @@ struct Instance<Op, Function, Types<Ts...>> {
   static constexpr opweld_dtype kKey[] = {to_abi(dtype_of<Ts>())..., {}};
 
   static constexpr opweld_kernel describe() {
-    opweld_kernel kernel{sizeof(opweld_kernel), Op::kName, Function::opweld_backend,
-                         Function::opweld_layout, kKey, nullptr, nullptr,
-                         Function::opweld_file, Function::opweld_line};
+    opweld_kernel kernel{sizeof(opweld_kernel),
+                         Op::kName,
+                         Function::opweld_backend,
+                         Function::opweld_layout,
+                         kKey,
+                         nullptr,
+                         nullptr,
+                         Function::opweld_file,
+                         Function::opweld_line};
     if constexpr (allowed()) kernel.run = &Call<>::run;
     return kernel;
   }
@@ -135,7 +141,8 @@ struct Registration;
 template <class Op, class Function, class... Listed>
 struct Registration<Op, Function, Types<Listed...>> {
   template <class T>
-  using One = Instance<Op, Function, typename KeyOf<T, std::make_index_sequence<Op::kKeySize>>::type>;
+  using One =
+      Instance<Op, Function, typename KeyOf<T, std::make_index_sequence<Op::kKeySize>>::type>;
 
   static constexpr bool kDTypesFit = (One<Listed>::allowed() && ...);
   static constexpr bool kSignatureFits = !kDTypesFit || (One<Listed>::fits() && ...);
@@ -158,9 +165,10 @@ struct Registration<Op, Function, Types<>> : Registration<Op, Function, Types<Ty
 #define OPWELD_DETAIL_SECOND_OF(first, second, ...) second
 #define OPWELD_DETAIL_PICK(...) OPWELD_DETAIL_SECOND_OF(__VA_ARGS__)
 
-#define OPWELD_DETAIL_UNKNOWN(id, Op, backend, layout, ...)                                       \
-  static_assert(false, "cannot register (" #Op ", " #backend ", " #layout "): the ops are "       \
-                       OPWELD_DETAIL_OPS "; the backends are CPU and CUDA; "  \
+#define OPWELD_DETAIL_UNKNOWN(id, Op, backend, layout, ...)               \
+  static_assert(false, "cannot register (" #Op ", " #backend ", " #layout \
+                       "): the ops are " OPWELD_DETAIL_OPS                \
+                       "; the backends are CPU and CUDA; "                \
                        "the layouts are CONTIGUOUS and STRIDED")
 
 // Expands __COUNTER__ before it is pasted.
@@ -170,31 +178,32 @@ struct Registration<Op, Function, Types<>> : Registration<Op, Function, Types<Ty
 #define OPWELD_DETAIL_FUNCTION(function) \
   (OPWELD_DETAIL_PICK(OPWELD_DETAIL_SHADOWED_##function, function, ))
 
-#define OPWELD_DETAIL_REGISTER_AS(id, Op, backend, layout, function, ...)                         \
-  namespace {                                                                                     \
-  struct opweld_function_##id {                                                                   \
-    static constexpr int32_t opweld_backend = OPWELD_DEVICE_##backend;                            \
-    static constexpr int32_t opweld_layout = OPWELD_LAYOUT_##layout;                              \
-    static constexpr const char* opweld_file = OPWELD_DETAIL_FILE;                                \
-    static constexpr int32_t opweld_line = __LINE__;                                              \
-    template <class... OpweldArgs>                                                                \
-    static auto opweld_invoke(OpweldArgs&... args)                                                \
-        -> decltype(OPWELD_DETAIL_FUNCTION(function)(args...)) {                                  \
-      return OPWELD_DETAIL_FUNCTION(function)(args...);                                           \
-    }                                                                                             \
-  };                                                                                              \
-  using opweld_registration_##id =                                                                \
-      ::opweld::detail::Registration<::opweld_op_##Op, opweld_function_##id,                      \
-                                     ::opweld::Types<__VA_ARGS__>>;                               \
-  constexpr bool opweld_dtypes_##id = opweld_registration_##id::kDTypesFit;                       \
-  constexpr bool opweld_signature_##id = opweld_registration_##id::kSignatureFits;                \
-  __attribute__((used, section("opweld_kernels")))                                                \
-  const ::opweld::detail::KernelGroup* const opweld_group_##id = &opweld_registration_##id::kGroup; \
-  }                                                                                               \
-  static_assert(opweld_dtypes_##id, "the dtypes (" #__VA_ARGS__ ") do not fit op " #Op ", "       \
-                                    OPWELD_DETAIL_DTYPES_##Op);                                   \
-  static_assert(opweld_signature_##id, "kernel " #function " does not match op " #Op              \
-                                       "; it must be: void " #function                            \
-                                       OPWELD_DETAIL_SIGNATURE_##Op##_##layout)
+#define OPWELD_DETAIL_REGISTER_AS(id, Op, backend, layout, function, ...)              \
+  namespace {                                                                          \
+  struct opweld_function_##id {                                                        \
+    static constexpr int32_t opweld_backend = OPWELD_DEVICE_##backend;                 \
+    static constexpr int32_t opweld_layout = OPWELD_LAYOUT_##layout;                   \
+    static constexpr const char* opweld_file = OPWELD_DETAIL_FILE;                     \
+    static constexpr int32_t opweld_line = __LINE__;                                   \
+    template <class... OpweldArgs>                                                     \
+    static auto opweld_invoke(OpweldArgs&... args)                                     \
+        -> decltype(OPWELD_DETAIL_FUNCTION(function)(args...)) {                       \
+      return OPWELD_DETAIL_FUNCTION(function)(args...);                                \
+    }                                                                                  \
+  };                                                                                   \
+  using opweld_registration_##id =                                                     \
+      ::opweld::detail::Registration<::opweld_op_##Op, opweld_function_##id,           \
+                                     ::opweld::Types<__VA_ARGS__>>;                    \
+  constexpr bool opweld_dtypes_##id = opweld_registration_##id::kDTypesFit;            \
+  constexpr bool opweld_signature_##id = opweld_registration_##id::kSignatureFits;     \
+  __attribute__((used, section("opweld_kernels")))                                     \
+  const ::opweld::detail::KernelGroup* const opweld_group_##id =                       \
+      &opweld_registration_##id::kGroup;                                               \
+  }                                                                                    \
+  static_assert(opweld_dtypes_##id, "the dtypes (" #__VA_ARGS__ ") do not fit op " #Op \
+                                    ", " OPWELD_DETAIL_DTYPES_##Op);                   \
+  static_assert(opweld_signature_##id,                                                 \
+                "kernel " #function " does not match op " #Op                          \
+                "; it must be: void " #function OPWELD_DETAIL_SIGNATURE_##Op##_##layout)
 
 #endif  // OPWELD_DETAIL_REGISTRATION_H_

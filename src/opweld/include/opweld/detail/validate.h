@@ -36,6 +36,13 @@ inline Seq<Tensor> each(const Optional<Tensor>& x) { return x ? Seq<Tensor>{*x} 
 inline Seq<Tensor> each(const Seq<Tensor>& xs) { return xs; }
 inline Seq<Tensor> each(const Optional<Seq<Tensor>>& xs) { return *xs; }
 
+// acc_t, for dtypes.
+inline DType accumulator(DType dtype) {
+  const bool is_small = dtype == DType::float16 || dtype == DType::bfloat16 ||
+                        dtype == DType::float8_e4m3fn || dtype == DType::float8_e5m2;
+  return is_small ? DType::float32 : dtype;
+}
+
 // ---- Attributes as the language's values. An enum is the name of its member. ----
 
 template <class T>
@@ -95,7 +102,8 @@ class Shown {
  public:
   template <class T>
   Shown(const T& value)
-      : value_(&value), print_([](Text& out, const void* p) { show(out, *static_cast<const T*>(p)); }) {}
+      : value_(&value),
+        print_([](Text& out, const void* p) { show(out, *static_cast<const T*>(p)); }) {}
   void print(Text& out) const { print_(out, value_); }
 
  private:
@@ -269,8 +277,9 @@ class Call {
     Int numel = 1;
     for (Int size : shape) {
       if (size > 0 && (__builtin_mul_overflow(numel, size, &numel) || numel >= Int(1) << 59)) {
-        refuse({name, " would be too large: ",
-                collect<Int>(shape, [](Int n) { return n < 0 ? kOpen : n; })});
+        refuse({name, " would be too large: ", collect<Int>(shape, [](Int n) {
+                  return n < 0 ? kOpen : n;
+                })});
       }
     }
     if (raw_->declare_output(raw_, i, to_abi(dtype), int32_t(shape.size()), shape.begin())) {
