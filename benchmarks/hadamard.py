@@ -18,8 +18,8 @@ from timing import duration, interleaved, machine
 
 THREADS = (1, 2)
 WIDTHS = (128, 256, 512, 1024, 2048, 4096, 8192, 16384, 32768)
-# Elements in the array. glibc maps the largest result afresh in every call, so its time includes
-# the page faults.
+# Elements in the array. At the largest size the peer and the copy get fresh pages for every result,
+# while opweld reuses the last one's.
 SIZES = {"256 KiB": 1 << 16, "4 MiB": 1 << 20, "16 MiB": 1 << 22, "64 MiB": 1 << 24}
 BEYOND_CACHE = "64 MiB"
 HALVES = ("float16", "bfloat16")

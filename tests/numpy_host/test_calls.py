@@ -209,6 +209,23 @@ def test_an_output_too_large_for_memory(zoo):
         zoo.histogram(np.zeros(1, int), 2**55)
 
 
+def test_large_outputs_reuse_memory_but_never_share_it(demo, zoo):
+    x = np.ones(5 << 20)
+    first, second = demo.rescale(x, 1.0), demo.rescale(x, 2.0)
+    address = first.ctypes.data
+    del first
+    third = demo.rescale(x, 3.0)
+    assert (third.ctypes.data, third.flags.owndata) == (address, True)
+    assert ((second == 2) & (third == 3)).all()
+    del third
+    assert zoo.histogram(np.zeros(1, int), x.size).sum() == 1
+    second.resize(x.size * 2, refcheck=False)
+    assert second.sum() == 2 * x.size
+    second.resize(3, refcheck=False)
+    assert second.tolist() == [2, 2, 2]
+    assert np._core.multiarray.get_handler_name(x.copy()) == "default_allocator"
+
+
 def test_nothing_leaks(zoo):
     parts = [np.ones(2), np.ones(3)]
 

@@ -2,10 +2,12 @@
 #include "../python_call.h"
 
 #define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
+#define NPY_TARGET_VERSION NPY_1_24_API_VERSION
 #include <numpy/arrayobject.h>
 
 #include <iterator>
 
+#include "large_outputs.h"
 #include "opweld/dtypes.h"
 
 namespace opweld::numpy {
@@ -17,6 +19,35 @@ PyObject* dtype_named;  // name -> numpy.dtype
 
 // By position in kDTypes: NumPy's descriptor, once it is known.
 PyArray_Descr* descriptors[std::size(kDTypes)];
+
+PyDataMem_Handler large_handler = {"opweld",
+                                   1,
+                                   {nullptr, large_outputs::allocate, large_outputs::allocate_zeros,
+                                    large_outputs::resize, large_outputs::release}};
+PyObject* large_capsule;
+
+// While it lives, new arrays get their memory from large_outputs, unless the user has chosen an
+// allocator. The handler is a context variable, so other threads do not see it.
+class LargeOutputs {
+ public:
+  explicit LargeOutputs(size_t bytes) {
+    PyObject* current = bytes >= large_outputs::kSmallest ? PyDataMem_GetHandler() : nullptr;
+    if (current && current == PyDataMem_DefaultHandler)
+      before_ = PyDataMem_SetHandler(large_capsule);
+    Py_XDECREF(current);
+  }
+  ~LargeOutputs() {
+    if (!before_) return;
+    PyObject *type, *value, *traceback;
+    PyErr_Fetch(&type, &value, &traceback);
+    Py_XDECREF(PyDataMem_SetHandler(before_));
+    Py_DECREF(before_);
+    PyErr_Restore(type, value, traceback);
+  }
+
+ private:
+  PyObject* before_ = nullptr;
+};
 
 int builtin_code(int number) {
   if (number == NPY_FLOAT || number == NPY_DOUBLE || number == NPY_HALF) return OPWELD_CODE_FLOAT;
@@ -81,6 +112,7 @@ struct Call : python::Call<Call> {
     npy_intp* strides = core::is_dense(tensor) ? nullptr : arena_.make<npy_intp>(tensor.ndim);
     for (int d = 0; strides && d < tensor.ndim; ++d)
       strides[d] = tensor.strides[d] * core::item_size(tensor);
+    const LargeOutputs allocator(core::numel(tensor) * core::item_size(tensor));
     PyObject* array = PyArray_NewFromDescr(&PyArray_Type, descriptors[i], tensor.ndim, shape,
                                            strides, nullptr, 0, nullptr);
     if (array) tensor.data = PyArray_DATA(reinterpret_cast<PyArrayObject*>(array));
@@ -156,5 +188,7 @@ PyModuleDef module = {PyModuleDef_HEAD_INIT, "_adapter", nullptr, -1, methods, {
 
 PyMODINIT_FUNC PyInit__adapter() {
   import_array();
-  return PyModule_Create(&opweld::numpy::module);
+  using namespace opweld::numpy;
+  large_capsule = PyCapsule_New(&large_handler, "mem_handler", nullptr);
+  return large_capsule ? PyModule_Create(&module) : nullptr;
 }
