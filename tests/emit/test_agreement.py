@@ -33,7 +33,7 @@ FORMS = {
         ],
         [
             *(f"(I {op} I)" for op in ("+", "-", "*", "//", "%", "**", "&", "|")),
-            "(-I)",
+            "(-(I | 0))",
             "abs(I)",
             "L[I]",
         ],
@@ -69,6 +69,8 @@ FORMS = {
             "(F not in reals)",
             "(L == L)",
             "(reals != L)",
+            "([L, L] == grid)",
+            "(L in [L])",
         ],
         ["all(v > I for v in sizes)", "any([B, B])", "(maybe is not None and maybe > I)"],
     ),

@@ -223,7 +223,9 @@ def test_large_outputs_reuse_memory_but_never_share_it(demo, zoo):
     assert second.sum() == 2 * x.size
     second.resize(3, refcheck=False)
     assert second.tolist() == [2, 2, 2]
-    assert np._core.multiarray.get_handler_name(x.copy()) == "default_allocator"
+    assert (getattr(np, "_core", None) or np.core).multiarray.get_handler_name(
+        x.copy()
+    ) == "default_allocator"
 
 
 def test_nothing_leaks(zoo):

@@ -15,6 +15,17 @@ struct Fault {
 
 [[noreturn]] OPWELD_DETAIL_COLD inline void fault(const char* why) { throw Fault{why}; }
 
+// An item of a braced list. Inside `&&` or `?:`, GCC 12 ends the life of the list's array before it
+// runs the items' destructors, so an item that has one is held by reference.
+template <class T>
+struct Reference {
+  Reference(const T& referred) : value(referred) {}
+  operator const T&() const { return value; }
+  const T& value;
+};
+template <class T>
+using Listed = std::conditional_t<std::is_trivially_destructible_v<T>, T, Reference<T>>;
+
 // A list. Shapes of ordinary rank need no heap.
 template <class T>
 class Seq {
@@ -22,7 +33,9 @@ class Seq {
   using Item = T;
 
   Seq() {}
-  Seq(std::initializer_list<T> items) { append(items.begin(), items.size()); }
+  Seq(std::initializer_list<Listed<T>> items) {
+    for (const T& item : items) push(item);
+  }
   Seq(const Seq& other) { append(other.data_, other.size_); }
   Seq& operator=(const Seq& other) {
     if (this != &other) size_ = 0, append(other.data_, other.size_);
@@ -154,7 +167,7 @@ auto to_float(const Seq<T>& items) {
 }
 
 template <class T>
-Seq<T> concat(std::initializer_list<Seq<T>> parts) {
+Seq<T> concat(std::initializer_list<Reference<Seq<T>>> parts) {
   Seq<T> result;
   for (const Seq<T>& part : parts) result.append(part.begin(), part.size());
   return result;
@@ -260,7 +273,7 @@ inline Shape broadcast(const Shape& a, const Shape& b) {
 
 inline Shape replace(const Shape& shape, Int axis, const Shape& sizes) {
   const Int i = position(shape.size(), axis);
-  return concat({slice(shape, 0, i, 1), sizes, slice(shape, i + 1, unset, 1)});
+  return concat<Int>({slice(shape, 0, i, 1), sizes, slice(shape, i + 1, unset, 1)});
 }
 
 }  // namespace opweld::detail
