@@ -141,6 +141,31 @@ def test_a_copy_of_the_generated_header_is_refused(project):
         opweld.load(write(project, {"cached.ops.h": ""}))
 
 
+def test_a_copy_beside_an_included_header_is_refused_too(project):
+    header = opweld_command("inspect", "--header", project).stdout
+    kernel = KERNEL.replace("cached.ops.h", "sub/all.h")
+    write(
+        project,
+        {"get.cc": kernel, "sub/all.h": '#include "cached.ops.h"', "sub/cached.ops.h": header},
+    )
+    with pytest.raises(opweld.BuildError, match=r"sub/cached\.ops\.h would hide the header"):
+        opweld.load(project)
+
+
+def test_new_headers_are_noticed(project):
+    files = {
+        "opweld.toml": "[build]\ninclude_dirs = ['inc']",
+        "value.h": '#if __has_include("a/tune.h")\n#define VALUE 3\n#else\n'
+        '#include "sub/a.h"\n#endif',
+        "sub/a.h": '#include "config.h"',
+        "inc/config.h": "#define VALUE 1",
+    }
+    assert value(write(project, files)) == 1
+    assert value(write(project, {"sub/config.h": "#define VALUE 2"})) == 2
+    assert value(write(project, {"a/other.h": ""})) == 2
+    assert value(write(project, {"a/tune.h": ""})) == 3
+
+
 def start(project):
     return subprocess.Popen(
         [sys.executable, "-c", CALL, project],

@@ -14,7 +14,7 @@ def report(*args, **options):
     return done.returncode, data
 
 
-@pytest.mark.parametrize("name", ["my ops é/leaky-relu", "double", "exp"])
+@pytest.mark.parametrize("name", ["my ops é/leaky-relu", "double", "exp", "printf", "tm"])
 def test_new_makes_a_working_project(tmp_path, name):
     assert report("new", name, cwd=tmp_path)[0] == 0
     assert run(sys.executable, tmp_path / name / "example.py").stdout == "[-0.2  0.   3. ]\n"

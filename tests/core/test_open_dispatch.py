@@ -117,6 +117,18 @@ def test_python_kernels_need_no_compiler(bare):
         bare.mark.kernel(lambda x, y, by: None, dtypes=["float64"])
 
 
+def test_a_new_definition_replaces_all_of_the_old_one(bare):
+    def mark(x, y, by):
+        y.fill(1)
+
+    bare.mark.kernel(mark)
+
+    def mark(x, y, by):
+        y.fill(2)
+
+    assert bare.mark.kernel(mark, layout="STRIDED")(np.ones(1)) == 2
+
+
 def test_python_kernels_get_the_whole_language(tmp_path):
     lib = opweld.load(
         shutil.copytree(

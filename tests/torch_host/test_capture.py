@@ -183,6 +183,9 @@ def test_an_edited_gradient_reaches_compiled_code(tmp_path):
             text = spec.read_text().split("  grad ")[0]
             spec.write_text(text + f"  grad x = Rescale(d(y), scale={factor})}}")
             lib, x = opweld.load(sys.argv[1]), torch.ones(1, requires_grad=True)
+            if factor != "2.0":  # the user's own tag must not displace ours
+                lib.register("torch")
+            torch.compiler.config.cache_key_tag = "mine"
             torch.compile(lambda x: lib.rescale(x, 2.0), fullgraph=True)(x).backward()
             print(x.grad.item())
     """

@@ -65,11 +65,11 @@ class Methods:
             keys = _keys(op, dtypes)
         except Refusal as refusal:
             raise DispatchError(f"{self._name}: {refusal}") from None
-        view = hosts.adapter(arrays).view
+        host = hosts.adapter(arrays)
 
         def register(function: Callable[..., None]) -> Any:
             self._check_signature(function)
-            python_kernels.add_kernel(self._package, op, function, backend, layout, keys, view)
+            python_kernels.add_kernel(self._package, op, function, backend, layout, keys, host)
             return self._function
 
         return register if function is None else register(function)
@@ -110,4 +110,4 @@ def _keys(op: m.Op, dtypes: Iterable[Any] | None) -> Sequence[tuple[str, ...]]:
 
 
 def fallback(handler: Callable[[Any], None], arrays: str) -> AbstractContextManager[None]:
-    return python_kernels.fallback(handler, hosts.adapter(arrays).view)
+    return python_kernels.fallback(handler, hosts.adapter(arrays))

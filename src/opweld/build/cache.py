@@ -22,7 +22,7 @@ _COMPILER_VARIABLES = (
     *("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH"),
     *("COMPILER_PATH", "GCC_EXEC_PREFIX", "LD_RUN_PATH"),
 )
-_SYSTEM_FOLDERS = ("/usr/", "/lib/", "/lib64/")
+SYSTEM_FOLDERS = ("/usr/", "/lib/", "/lib64/")
 
 
 def cached_library(project: Project, only_isa: str | None) -> str:
@@ -77,8 +77,10 @@ def lookup(entry: str) -> str | None:
 def fingerprint(path: str) -> str | None:
     """None for a file that is not there. A user's files count by content, whatever their times."""
     try:
-        return _metadata(path) if path.startswith(_SYSTEM_FOLDERS) else _content(path)
-    except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+        return _metadata(path) if path.startswith(SYSTEM_FOLDERS) else _content(path)
+    except IsADirectoryError:
+        return "a folder"
+    except (FileNotFoundError, NotADirectoryError):
         return None
     except OSError as error:
         raise SetupError(f"cannot read {path}: {error.strerror}") from None

@@ -4,8 +4,10 @@ renaming, so a build that is killed leaves nothing that another must wait for or
 from __future__ import annotations
 
 import hashlib
+import itertools
 import json
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -17,10 +19,12 @@ from opweld._errors import BuildError, SetupError
 from opweld.build import cache
 from opweld.build.library import build_library
 from opweld.build.project import Project
+from opweld.build.toolchain import INCLUDE
 from opweld.spec import model as m
 from opweld.spec.read import read_package
 
 _ATTEMPTS = 3
+_HAS_INCLUDE = re.compile(rb'__has_include\s*\(\s*["<]([^">\0]+)')
 
 
 def fill(entry: str, project: Project, only_isa: str | None) -> str:
@@ -78,13 +82,15 @@ def _now(folder: Path) -> int:
 def _rivals(project: Project, inputs: Sequence[str]) -> Iterator[str]:
     """Where a new file could take the place of one that the compiler or the linker found."""
     settings = project.settings
-    folders = {
-        *settings.include_dirs,
-        *settings.library_dirs,
-        *map(os.path.dirname, project.sources),
+    own = [path for path in inputs if not path.startswith((*cache.SYSTEM_FOLDERS, INCLUDE))]
+    searched = {*settings.include_dirs, *settings.library_dirs, *map(os.path.dirname, own)}
+    roots = {os.path.dirname(path) for path in inputs} | searched
+    names = {
+        path[len(root) + 1 :] for path in inputs for root in roots if path.startswith(root + "/")
     }
-    roots = {os.path.dirname(path) for path in inputs} | folders
-    for path in inputs:
-        spellings = {path[len(root) + 1 :] for root in roots if path.startswith(root + "/")}
-        for folder in folders:
-            yield from (os.path.join(folder, name) for name in spellings)
+    for path in own:
+        names.update(map(os.fsdecode, _HAS_INCLUDE.findall(Path(path).read_bytes())))
+    # Only the first missing step of each path is noted, so that many names cost one look-up.
+    for folder, name in itertools.product(searched, names):
+        steps = itertools.accumulate(Path(name).parts, os.path.join, initial=folder)
+        yield next((step for step in steps if not os.path.isdir(step)), folder)

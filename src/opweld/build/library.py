@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -68,7 +68,8 @@ def build_library(
     generated.write_text(emit_library(package, json.dumps(manifest, indent=1), isas), "utf-8")
     (folder / header_name(package)).write_text(emit_header(package), "utf-8")
 
-    _refuse_stale_header(project, header_name(package))
+    beside = (Path(source).with_name(header_name(package)) for source in project.sources)
+    _refuse_stale_header(package, folder, filter(Path.exists, beside))
     flags = ["-O3", "-I", str(folder)]
     flags += [arg for path in settings.include_dirs for arg in ("-I", path)]
     objects = {
@@ -83,6 +84,7 @@ def build_library(
     rule_flags = ["-O1", *isa.FLAGS[compiler.isas[-1]]]
     jobs.insert(1, partial(compiler.compile, str(generated), rules, rule_flags))
     inputs = [path for read in in_parallel(jobs) for path in read]
+    _refuse_stale_header(package, folder, map(Path, inputs))
 
     variants = [_seal_variant(compiler, name, objects[name], work) for name in isas]
     (work / "exports").write_text(_EXPORTS)
@@ -95,11 +97,11 @@ def build_library(
     return library, [path for path in dict.fromkeys(inputs) if not path.startswith(f"{folder}/")]
 
 
-def _refuse_stale_header(project: Project, name: str) -> None:
-    """`#include "x"` looks beside the source first, where a copy would hide every later edit."""
-    for source in project.sources:
-        if os.path.exists(copy := os.path.join(os.path.dirname(source), name)):
-            raise BuildError(f"{copy} would hide the header that opweld generates; delete it")
+def _refuse_stale_header(package: m.Package, folder: Path, files: Iterable[Path]) -> None:
+    """`#include "x"` looks beside the including file first, where a copy would hide every edit."""
+    for file in files:
+        if file.name == header_name(package) and file.parent != folder:
+            raise BuildError(f"{file} would hide the header that opweld generates; delete it")
 
 
 def _seal_variant(compiler: Compiler, name: str, objects: Sequence[str], work: Path) -> str:

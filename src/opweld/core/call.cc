@@ -31,14 +31,14 @@ void Call::run() {
   }
   const int32_t layout = kernel ? kernel->abi->layout : wanted;
   each_input([&](int32_t i, const opweld_tensor& tensor) { check_layout(i, tensor, layout); });
+  for (const Interval* i = intervals_; i && device.type == OPWELD_DEVICE_CPU; i = i->next) {
+    check_values(*i);
+  }
   each_output([&](int32_t i, opweld_tensor& tensor) {
     is_unsized(tensor) ? void(++unsized_) : allocate(i, tensor);
   });
 
   if (request_.before_kernel) request_.before_kernel(request_.host);
-  for (const Interval* i = intervals_; i && device.type == OPWELD_DEVICE_CPU; i = i->next) {
-    check_values(*i);
-  }
   each_input([&](int32_t i, opweld_tensor& tensor) { lay_out(i, tensor, layout); });
   finish(run_with_fallbacks(function_, kernel, layout, this));
   if (unsized_ == 0) return;

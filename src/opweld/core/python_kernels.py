@@ -10,8 +10,8 @@ import threading
 import traceback
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, Protocol
 
 from opweld._errors import KernelError
 from opweld.core import abi, marshal
@@ -21,9 +21,15 @@ from opweld.core.marshal import Memory
 from opweld.core.package import LoadedPackage, op_of_function
 from opweld.spec import model as m
 
-# A host's tensor over memory that it does not own; the flag says whether it may be written. The
-# tensor and its views hold the Memory object, which is how one that is kept gets noticed.
-View = Callable[[Memory, bool], Any]
+
+class Arrays(Protocol):
+    """The host whose tensors the Python code gets."""
+
+    def view(self, memory: Memory, writable: bool) -> Any:
+        """The tensor and its views hold `memory`, which is how one that is kept gets noticed."""
+
+    def computing(self) -> AbstractContextManager[Any]: ...
+
 
 _lock = threading.Lock()
 _kernels: dict[tuple[int, str], dict[tuple[Any, ...], Any]] = {}  # by module and origin
@@ -38,8 +44,8 @@ class _Recorded(Exception):
 class _Tensors:
     """A call's tensors as a host's. Their memory goes when the call ends."""
 
-    def __init__(self, pointer: Any, op: m.Op, view: View) -> None:
-        self._pointer, self._view = pointer, view
+    def __init__(self, pointer: Any, op: m.Op, arrays: Arrays) -> None:
+        self._pointer, self._view = pointer, arrays.view
         self._lent: list[tuple[str, weakref.ref[Any]]] = []
         self._over = False
         context = pointer.contents
@@ -81,11 +87,13 @@ class _Tensors:
         return next((name for name, lent in self._lent if lent() is not None), None)
 
 
-def _run(pointer: Any, op: m.Op, view: View, body: Callable[[_Tensors], object]) -> int:
+def _run(pointer: Any, op: m.Op, arrays: Arrays, body: Callable[[_Tensors], object]) -> int:
     tensors = None
     try:
-        tensors = _Tensors(pointer, op, view)
-        if body(tensors) is not None:
+        tensors = _Tensors(pointer, op, arrays)
+        with arrays.computing():
+            returned = body(tensors) is not None
+        if returned:
             return marshal.fail(
                 pointer,
                 abi.FAILED,
@@ -115,14 +123,14 @@ def add_kernel(
     backend: str,
     layout: str,
     keys: Sequence[tuple[str, ...]],
-    view: View,
+    arrays: Arrays,
 ) -> None:
     """A function of the same name replaces an earlier one, as when a cell is run again."""
 
     def body(tensors: _Tensors) -> object:
         return function(*tensors.inputs.values(), *tensors.outputs.values(), **tensors.attrs)
 
-    run = abi.Step(lambda pointer, _: _run(pointer, op, view, body))
+    run = abi.Step(lambda pointer, _: _run(pointer, op, arrays, body))
     code = getattr(function, "__code__", None)
     place = (
         os.fsencode(os.path.basename(code.co_filename) if code else "?"),
@@ -133,11 +141,14 @@ def add_kernel(
     kind = abi.BACKENDS[backend], abi.KERNEL_LAYOUTS.index(layout)
     with _lock:
         kernels = dict(_kernels.get((package.module.handle, origin), {}))
+        if not name.endswith("<lambda>"):  # all of those have one name
+            kernels = {k: v for k, v in kernels.items() if k[0] != op.name or v.code is code}
         for key in keys:
             dtypes = abi.array(abi.Dtype, [marshal.DTYPES[dtype] for dtype in key])
             kernels[op.name, kind, key] = abi.make(
                 abi.Kernel, op.name.encode(), *kind, dtypes, run, None, *place
             )
+            kernels[op.name, kind, key].code = code
         table = abi.pointers(abi.Kernel, list(kernels.values()))
         library = abi.make(
             abi.Library,
@@ -170,7 +181,7 @@ class BoxedCall:
 
 
 @contextmanager
-def fallback(handler: Callable[[BoxedCall], None], view: View) -> Iterator[None]:
+def fallback(handler: Callable[[BoxedCall], None], arrays: Arrays) -> Iterator[None]:
     inside = threading.local()
 
     def boxed(pointer: Any, _: Any) -> int:
@@ -182,7 +193,7 @@ def fallback(handler: Callable[[BoxedCall], None], view: View) -> Iterator[None]
         inside.busy = True
         try:
             return _run(
-                call.context, op, view, lambda tensors: handler(BoxedCall(name, tensors, pointer))
+                call.context, op, arrays, lambda tensors: handler(BoxedCall(name, tensors, pointer))
             )
         finally:
             inside.busy = False

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ctypes
+
 from opweld.emit import cpp_text
 from opweld.emit.cpp_text import comment, identifier
 from opweld.spec import dtypes
@@ -27,14 +29,6 @@ _SCALARS = {
 }
 _BACKENDS = ("CPU", "CUDA")
 _LAYOUTS = ("CONTIGUOUS", "STRIDED")
-# Functions that the C library declares globally, and that a package may well be named after.
-_C_FUNCTIONS = """
-abs acos acosh asin asinh atan atan2 atanh cbrt ceil clock copysign cos cosh div erf erfc exit exp
-exp2 exp10 expm1 fabs fdim finite floor fma fmax fmin fmod free frexp gamma hypot index isinf isnan
-j0 j1 jn ldexp lgamma link log log10 log1p log2 logb modf nan nextafter pipe pow rand random read
-remainder remove rename rint round scalb select signal sin sincos sinh sqrt sync system tan tanh
-tgamma time trunc truncate write y0 y1 yn
-"""
 
 
 def header_name(package: m.Package) -> str:
@@ -50,7 +44,7 @@ def emit_header(package: m.Package) -> str:
         lines += ["#include <complex>", ""]
     lines += ['#include "opweld/kernel.h"', ""]
 
-    shadowed = namespace in {*_C_FUNCTIONS.split(), *(op.function_name for op in package.ops)}
+    shadowed = _is_c_function(namespace) or namespace in {op.function_name for op in package.ops}
     inner = f"opweld_packages::{namespace}" if shadowed else namespace
     lines += [*comment(package.doc, marker="///"), f"namespace {inner} {{", ""]
     for op in package.ops:
@@ -70,6 +64,11 @@ def emit_header(package: m.Package) -> str:
     for op in computed:
         lines += ["", *_traits(op, inner), "", *_messages(op, namespace)]
     return "\n".join(lines) + "\n"
+
+
+def _is_c_function(name: str) -> bool:
+    """Packages are often named like one: `exp`, `select`, `clone`."""
+    return hasattr(ctypes.CDLL("libm.so.6"), name)  # which finds libc's too
 
 
 def _enum_names(op: m.Op) -> dict[str, str]:

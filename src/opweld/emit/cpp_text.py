@@ -22,6 +22,7 @@ _IN_USE = """
 FILE L_tmpnam L_ctermid L_cuserid P_tmpdir
 NULL EOF NAN INFINITY HUGE_VAL BUFSIZ EDOM ERANGE EINVAL ENOMEM EAGAIN NDEBUG NSIG BYTE_ORDER
 BIG_ENDIAN LITTLE_ENDIAN PDP_ENDIAN NFDBITS WNOHANG WUNTRACED WSTOPPED WEXITED WCONTINUED WNOWAIT
+tm timespec timeval itimerspec timezone timex lconv sigevent sched_param uint ulong ushort
 errno assert offsetof stdin stdout stderr linux unix math_errhandling
 std opweld main call rt Int Seq Shape String DType Optional Tensor
 """

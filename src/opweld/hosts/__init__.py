@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
 from opweld._errors import DispatchError
@@ -35,6 +36,9 @@ class Adapter(Protocol):
 
     def normalise(self, package: LoadedPackage, op: str, args: Sequence[Any]) -> list[Any]:
         """The arguments as plain tensors and plain values, or a ValidationError."""
+
+    def computing(self) -> AbstractContextManager[Any]:
+        """Around a Python kernel: turns off whatever would make it more than plain arithmetic."""
 
     def memory_of(self, tensor: Any) -> Memory: ...
 

@@ -25,6 +25,8 @@ def plan(op: m.Op, sample: CheckedCall, mapped: Collection[str]) -> Plan | None:
         return None
     if any(tensor.seed for tensor in op.inputs):  # a sample's numbers would depend on its place
         return None
+    if any(tensor.strict for tensor in op.inputs):  # adding the dim may need a copy
+        return None
     over = batch.over[0].text
     tensors = (*op.inputs, *op.outputs)
     if over == "all":
@@ -40,9 +42,11 @@ def plan(op: m.Op, sample: CheckedCall, mapped: Collection[str]) -> Plan | None:
 def _over_all(op: m.Op, sample: CheckedCall) -> Plan | None:
     assert op.batch is not None
     ranks = {len(info.shape) for t in op.inputs for info in tensors_in(sample.values[t.name])}
+    values = [sample.values[word.text] for word in op.batch.excepted]
+    axes = [axis for value in values for axis in (value if isinstance(value, list) else [value])]
     # Tensors of different ranks meet by broadcasting, which a leading dim would upset; and an axis
-    # of a scalar would come to mean the new dim.
-    if len(ranks) > 1 or (op.batch.excepted and ranks == {0}):
+    # that is out of range could come to mean the new dim.
+    if len(ranks) > 1 or not all(-min(ranks) <= axis < min(ranks) for axis in axes):
         return None
 
     def shifted(axis: Any) -> Any:

@@ -76,6 +76,8 @@ def _checked(value: Any) -> Any:
 
 
 def _to_float(value: Any) -> Any:
+    if value is None:
+        return None
     # Multiplying keeps a symbolic size symbolic, where float() would pin its value.
     return [_to_float(item) for item in value] if isinstance(value, list) else value * 1.0
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib
 from collections.abc import Callable
@@ -43,6 +44,7 @@ def register(package: LoadedPackage, *args: Any) -> None:
 
 
 on_load = register
+computing = contextlib.nullcontext
 
 
 def callers(package: LoadedPackage, op: dict[str, Any]) -> tuple[Callable[..., Any], ...]:

@@ -3,6 +3,16 @@
 from opweld.hosts.torch.caller import callers, normalise
 from opweld.hosts.torch.memory import memory_of, view
 from opweld.hosts.torch.override import install
+from opweld.hosts.torch.private import without_autocast as computing
 from opweld.hosts.torch.registry import on_load, register
 
-__all__ = ["callers", "install", "memory_of", "normalise", "on_load", "register", "view"]
+__all__ = [
+    "callers",
+    "computing",
+    "install",
+    "memory_of",
+    "normalise",
+    "on_load",
+    "register",
+    "view",
+]

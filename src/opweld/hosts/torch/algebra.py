@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from opweld._errors import DispatchError
-from opweld.hosts.arguments import map_tensors
+from opweld.hosts.arguments import map_tensors, tensors_in
 from opweld.hosts.torch import private
 from opweld.hosts.torch.entry import Entry
 from opweld.hosts.torch.signature import DTYPES, info, to_torch
@@ -54,6 +54,7 @@ class TorchAlgebra:
 
     def __init__(self, call_op: CallOp, device: torch.device, tape: Tape) -> None:
         self._call_op, self._device, self._tape = call_op, device, tape
+        self._fresh: list[TensorInfo] = []  # results that share memory with nothing
 
     def call(self, op: str, args: list[Any]) -> Any:
         entry, call = self._call_op(op)
@@ -62,10 +63,22 @@ class TorchAlgebra:
         args = [to_torch(arg, param.type) for param, arg in zip(entry.op.params, args, strict=True)]
         results = [map_tensors(info, y) for y in entry.as_tuple(call(*_unwrapped(args)))]
         self._tape.step(call, args, results)
+        if not entry.op.is_view:
+            self._fresh += (y for result in results for y in tensors_in(result))
         return entry.as_result(results)
 
     def apply(self, function: str, args: list[Any]) -> TensorInfo:
-        return self._run(_FUNCTIONS[function], args)
+        result = self._run(_FUNCTIONS[function], args)
+        if function in ("+", "-", "*", "/", "negate", "matmul"):
+            self._fresh.append(result)
+        return result
+
+    def owned(self, result: TensorInfo, dtype: str) -> torch.Tensor:
+        """A tangent is written along with its tensor, so it must not be a view of another."""
+        shared = not any(result is fresh for fresh in self._fresh)
+        layout = torch.contiguous_format if shared else torch.preserve_format
+        tensor: torch.Tensor = result.tensor
+        return tensor.to(DTYPES[dtype], copy=shared, memory_format=layout)
 
     def zeros(self, like: TensorInfo) -> TensorInfo:
         return self._run(

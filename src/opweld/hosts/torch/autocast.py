@@ -11,6 +11,7 @@ from opweld.hosts.arguments import map_tensors, tensors_in
 from opweld.hosts.torch import private
 from opweld.hosts.torch.entry import Entry
 from opweld.hosts.torch.signature import dtype_name
+from opweld.spec.types import DTYPE
 
 _ELIGIBLE = (torch.float16, torch.bfloat16, torch.float32)
 
@@ -30,11 +31,15 @@ def run(entry: Entry, args: list[Any]) -> Any:
             target = torch.float32
 
     # An inout tensor cannot be cast, so whatever shares its type variable follows it.
+    # So does a tensor whose dtype an attribute gives.
     pinned = {
         t.dtype_name: item.dtype
         for t, arg in inputs
         if t.mutable and not t.accumulated
         for item in tensors_in(arg)
+    }
+    pinned |= {
+        a.name: v for a, v in zip(op.attrs, args[len(inputs) :], strict=True) if a.type == DTYPE
     }
     for i, (declared, arg) in enumerate(inputs):
         dtype = pinned.get(declared.dtype_name, target)

@@ -32,25 +32,21 @@ saved, positions = to_save(ctx.needs_input_grad)
     ctx.save_for_backward(*[tensors[i] for i in positions])"""
 
 
-class _Overwritten(private.SingleLevelFunction):  # type: ignore[misc]
-    """Ends the history of a tensor that an op wrote. It is a node of its own because torch can
-    follow a write to a view only through a node's first input and only output."""
+def _overwrite(ctx: Any, tensor: torch.Tensor, why: str, *others: torch.Tensor) -> torch.Tensor:
+    ctx.why = why
+    ctx.likes = [TensorInfo(dtype_name(t.dtype), [*t.shape]) for t in (tensor, *others)]
+    ctx.mark_dirty(tensor)
+    return tensor
 
-    @staticmethod
-    def forward(ctx: Any, tensor: torch.Tensor, why: str, *others: torch.Tensor) -> torch.Tensor:
-        ctx.why, ctx.likes = (
-            why,
-            [TensorInfo(dtype_name(t.dtype), [*t.shape]) for t in (tensor, *others)],
-        )
-        ctx.mark_dirty(tensor)
-        return tensor
 
-    @staticmethod
-    def backward(ctx: Any, seed: torch.Tensor) -> tuple[Any, ...]:
-        first, *rest = (
-            refuse_gradient(seed, like, ctx.why, unless_zero=False) for like in ctx.likes
-        )
-        return first, None, *rest
+def _refuse(ctx: Any, seed: torch.Tensor) -> tuple[Any, ...]:
+    first, *rest = (refuse_gradient(seed, like, ctx.why, unless_zero=False) for like in ctx.likes)
+    return first, None, *rest
+
+
+# Ends the history of a tensor that an op wrote. It is a node of its own because torch can follow a
+# write to a view only through a node's first input and only output.
+_Overwritten = private.make_function("Overwritten", forward=_overwrite, backward=_refuse)
 
 
 class Autograd:
@@ -81,16 +77,16 @@ class Autograd:
             raise native.translated(error) from error.__cause__
 
     def _make_function(self, forward: Callable[..., Any], backward: Callable[..., Any]) -> Any:
-        methods = {"forward": forward, "backward": backward, "jvp": self._rules.jvp}
-        members = {name: staticmethod(method) for name, method in methods.items()}
-        return type(self._op.name, (private.SingleLevelFunction,), members)
+        return private.make_function(
+            self._op.name, forward=forward, backward=backward, jvp=self._rules.jvp
+        )
 
     def _apply(self, run: Callable[..., Any], args: Any) -> Any:
         op = self._op
         tensors, layout = flatten(zip(op.inputs, args, strict=False))
         is_tracked = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
-        if self._written and is_tracked:
-            self._refuse_leaves(tensors, layout)
+        if self._written:
+            self._check_writable(tensors, layout)
         outputs: list[tuple[str, bool]] = []  # the forward pass fills it in
         if private.transforms_active():
             run = private.with_current_modes(run)
@@ -103,14 +99,19 @@ class Autograd:
         named = absent(op.outputs) | nest(flat, outputs)
         return self._entry.as_result([named[output.name] for output in op.outputs])
 
-    def _refuse_leaves(self, tensors: list[torch.Tensor], layout: Layout) -> None:
-        """torch would refuse this too, but only after the write."""
+    def _check_writable(self, tensors: list[torch.Tensor], layout: Layout) -> None:
         for tensor, (name, _) in zip(tensors, layout, strict=True):
+            if name not in self._written:
+                continue
+            problem = f"{self._entry.name}: {name} is written in place, but"
+            # There a captured tensor looks like any other, and a write to one would go unnoticed.
+            if private.is_in_grad_transform(tensor):
+                raise DispatchError(f"{problem} torch.func's derivatives cannot follow that")
+            # torch would refuse this too, but only after the write.
             base = tensor._base if tensor._base is not None else tensor
-            if name in self._written and base.requires_grad and base.is_leaf:
+            if torch.is_grad_enabled() and base.requires_grad and base.is_leaf:
                 raise DispatchError(
-                    f"{self._entry.name}: {name} is written in place, but it is a leaf that "
-                    "requires grad; call the op under torch.no_grad()"
+                    f"{problem} it is a leaf that requires grad; call the op under torch.no_grad()"
                 )
 
     def _forward(self, ctx: Any, *given: Any) -> tuple[torch.Tensor, ...]:

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.compiler import is_dynamo_compiling
 
-from opweld._errors import ValidationError
+from opweld._errors import DispatchError, ValidationError
 from opweld.core.package import LoadedPackage
 from opweld.hosts import arguments
 from opweld.hosts.torch import native, private
@@ -30,15 +30,22 @@ def callers(package: LoadedPackage, schema: dict[str, Any]) -> tuple[Callable[..
         plain = normalise(package, op.name, args)
         attrs = (to_torch(value, a.type) for a, value in zip(op.attrs, plain[count:], strict=True))
         try:
-            return entry.call(*plain[:count], *attrs)
+            with binding.serving():
+                return entry.call(*plain[:count], *attrs)
         except (ValueError, RuntimeError) as error:
             raise native.translated(error) from error.__cause__
 
     traced = _traced(entry)
+    superseded = (
+        f"{entry.name}: compiled code would run another library's op of this name; "
+        'call register("torch") on this one first'
+    )
     direct = binding.autograd[op.name].direct(dispatched, op.autocast is not None)
 
     def call(*args: Any) -> Any:
         if is_dynamo_compiling():
+            if not binding.active:
+                raise DispatchError(superseded)
             return traced(*args)
         if not binding.active:
             binding.activate()
@@ -96,9 +103,7 @@ def _into(entry: Entry, call: Callable[..., Any]) -> Callable[..., None]:
             with arguments.refusals(entry.package, op.name):
                 arguments.check_out([(info(out), info(y)) for out, y in pairs])
         for out, y in pairs:
-            if y is out:
-                torch.autograd.graph.increment_version(out)
-            else:
+            if y is not out:
                 out.copy_(y)
 
     return into
@@ -106,12 +111,18 @@ def _into(entry: Entry, call: Callable[..., Any]) -> Callable[..., None]:
 
 def _traced(entry: Entry) -> Callable[..., Any]:
     """What torch.compile sees: the op and nothing else."""
-    call = entry.signature.by_position(entry.overload)
+    call, name = entry.overload, entry.name
+    numbers = tuple(
+        (i, p.name) for i, p in enumerate(entry.op.params) if p.type.kind in ("int", "float")
+    )
     lists = tuple(i for i, tensor in enumerate(entry.op.inputs) if tensor.variadic)
     dtypes = tuple(i for i, p in enumerate(entry.op.params) if p.type.innermost.kind == "dtype")
 
     def traced(*args: Any) -> Any:
         values = list(args)
+        for i, attr in numbers:
+            if isinstance(values[i], bool):
+                raise ValidationError(f"{name}: {attr} must be a number, got {values[i]}")
         for i in lists:
             values[i] = [] if values[i] is None else list(values[i])
         for i in dtypes:

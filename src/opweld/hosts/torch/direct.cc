@@ -77,10 +77,10 @@ struct Call : python::Call<Call> {
     bool has_tangent = false;
     shim.aoti_torch_is_defined(internals.tangent(impl, 0, tensor), &has_tangent);
     if (has_tangent || internals.is_neg(tensor) || internals.is_conj(tensor)) return false;
+    const bool is_written = flags & (OPWELD_PARAM_MUTABLE | python::kOut);
     // Tensors that stand for others, such as functional ones, have no data of their own.
-    if (describe(tensor, flags & (OPWELD_PARAM_MUTABLE | python::kOut), result) || !result.data)
-      return false;
-    if (flags & OPWELD_PARAM_MUTABLE) written.push_back(impl);
+    if (describe(tensor, is_written, result) || !result.data) return false;
+    if (is_written) written.push_back(impl);
     requires_grad |= internals.requires_grad(impl);
     return result.device.type == OPWELD_DEVICE_CPU;
   }

@@ -25,9 +25,8 @@ class Entry:
         self.package, self.op, self.signature = package, op, signature
         self.name = f"{package}.{op.name}"
         self.overload = find_overload(package, op)
-        # Both take every argument by position; `redispatch` takes the dispatch keys first.
-        self.call = signature.by_position(private.raw_call(self.overload))
-        self.redispatch = signature.by_position(private.raw_redispatch(self.overload), leading=1)
+        self.call = private.raw_call(self.overload)
+        self.redispatch = private.raw_redispatch(self.overload)  # takes the dispatch keys first
 
     def direct(
         self, recorded: Callable[..., Any], otherwise: Callable[..., Any], has_autocast: bool

@@ -12,6 +12,7 @@ from opweld.hosts.arguments import map_tensors, tensors_in
 from opweld.hosts.torch import algebra, private
 from opweld.hosts.torch.entry import Entry
 from opweld.hosts.views import make_views
+from opweld.spec import model as m
 
 
 def bump_versions(entry: Entry, keys: Any, args: list[Any]) -> Any:
@@ -46,6 +47,22 @@ def check_determinism(entry: Entry, keys: Any, args: list[Any]) -> Any:
             raise DispatchError(message)
         warnings.warn(message, stacklevel=1)
     return entry.redispatch(keys & private.AFTER_BACKEND_SELECT, *args)
+
+
+def why_untraceable(op: m.Op) -> str | None:
+    if op.effect:
+        return "it would drop calls that are made only for their effect"
+    if any(output.optional and not output.variadic for output in op.outputs):
+        return "it cannot record an optional output"
+    for attr in op.attrs:
+        if attr.type.kind == "list" and attr.type.element.kind not in ("int", "float"):
+            return f"it cannot record a {attr.type}"
+    return None
+
+
+def refuse_tracing(entry: Entry, args: list[Any]) -> Any:
+    why = why_untraceable(entry.op)
+    raise DispatchError(f"{entry.name}: torch.jit.trace is refused, as {why}; use torch.export")
 
 
 def views(entry: Entry, args: list[Any]) -> Any:

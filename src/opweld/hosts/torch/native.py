@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import ctypes as c
 import os
+import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import torch
@@ -62,8 +62,11 @@ def _configure_direct() -> bool:
 
 
 # On a thread of its own, since the caller's may be inside a mode or a transform.
-with ThreadPoolExecutor(1) as _thread:
-    HAS_DIRECT = _thread.submit(_configure_direct).result()
+_answer: list[bool] = []
+_thread = threading.Thread(target=lambda: _answer.append(_configure_direct()))
+_thread.start()
+_thread.join()
+HAS_DIRECT = _answer == [True]
 
 
 def direct(

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import os
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -36,13 +37,14 @@ def check_version(version: str) -> None:
 check_version(torch.__version__)
 
 _C: Any = torch._C
-SingleLevelFunction: Any = torch.autograd.function._SingleLevelFunction
+_SingleLevelFunction: Any = torch.autograd.function._SingleLevelFunction
 BelowAutograd = _C._AutoDispatchBelowAutograd
 BelowInplaceOrView = _C._AutoDispatchBelowADInplaceOrView
 AFTER_AUTOGRAD = _C._after_autograd_keyset
 AFTER_INPLACE_OR_VIEW = _C._after_ADInplaceOrView_keyset
 AFTER_BACKEND_SELECT = _C._dispatch_keyset_full_after(_C.DispatchKey.BackendSelect)
 transforms_active = _C._are_functorch_transforms_active
+is_in_grad_transform = _C._functorch.is_gradtrackingtensor
 is_tracing = _C._is_tracing
 parse_schema = _C.parse_schema
 
@@ -121,6 +123,27 @@ def apply(function: Any, *args: Any) -> Any:
         _C._functorch.set_single_level_autograd_function_allowed(before)
 
 
+def is_differentiating() -> bool:
+    return torch.is_grad_enabled() or torch.autograd.forward_ad._current_level >= 0
+
+
+def make_function(name: str, **methods: Callable[..., Any]) -> Any:
+    """A SingleLevelFunction. Compiled autograd runs its backward pass, but does not trace it."""
+    rules = methods["backward"]
+
+    def backward(ctx: Any, *seeds: Any) -> Any:
+        if torch.compiler.is_dynamo_compiling():
+            return torch.compiler.disable(rules)(ctx, *seeds)
+        return rules(ctx, *seeds)
+
+    methods |= {
+        "backward": backward,
+        "_compiled_autograd_key": lambda ctx: (ctx._autograd_function_id,),
+    }
+    members = {key: staticmethod(method) for key, method in methods.items()}
+    return type(name, (_SingleLevelFunction,), members)
+
+
 def with_current_modes(function: Callable[..., Any]) -> Callable[..., Any]:
     """A Function turns both autograd modes off, which would hide its op from outer transforms."""
     backward, forward = torch.is_grad_enabled(), _C._is_fwd_grad_enabled()
@@ -167,13 +190,15 @@ def keep_symbolic_offsets() -> None:
     lowering.lowerings[torch.ops.aten.sym_storage_offset.default] = storage_offset
 
 
-def tag_compile_cache(new: str, stale: Iterable[str]) -> None:
-    """torch's compile cache knows an op by name alone, and would serve a rule's old code."""
-    config = torch.compiler.config
-    tag = config.cache_key_tag
-    for old in (*stale, new):
-        tag = tag.replace(old, "")
-    config.cache_key_tag = tag + new
+def tag_compile_cache(package: str, digest: str) -> None:
+    """torch's compile cache knows an op by name alone, and would serve a rule's old code.
+
+    The setting belongs to a thread, and to the user too, so this runs whenever an op is traced.
+    """
+    config, ours = torch.compiler.config, r" opweld:(\w+):(\w+)"
+    digests = dict(re.findall(ours, config.cache_key_tag)) | {package: digest}
+    tags = "".join(f" opweld:{name}:{digests[name]}" for name in sorted(digests))
+    config.cache_key_tag = re.sub(ours, "", config.cache_key_tag) + tags
 
 
 def forget_traces() -> None:

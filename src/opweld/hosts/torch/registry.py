@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -36,6 +37,7 @@ class Binding:
     def __init__(self, package: LoadedPackage) -> None:
         self.package = package
         self.active = False
+        self._contested = False  # another library declares one of its ops
         signatures = {name: Signature(op) for name, op in package.ops.items()}
         for name, op in package.ops.items():  # refuse before anything is defined
             _check_can_define(package, op, signatures[name])
@@ -56,29 +58,29 @@ class Binding:
         for name, entry in self.entries.items():
             calls[name] = entry, self.autograd[name].direct(entry.call, has_autocast=False)
         schema = json.dumps([__version__, package.schema]).encode()
-        self.tag = f" opweld:{package.name}:{hashlib.sha256(schema).hexdigest()[:16]}"
+        self.digest = hashlib.sha256(schema).hexdigest()
 
     def activate(self) -> None:
         with _lock:
-            stale = {op.owner.tag for op in self._torch_ops()} - {self.tag}
+            stale = any(op.owner.digest != self.digest for op in self._torch_ops())
             self._take_over()
-            private.tag_compile_cache(self.tag, stale)
             if stale:
                 private.forget_traces()
 
     def serving(self) -> AbstractContextManager[None]:
-        """For a backward pass, which must run on the library that ran the forward pass."""
-        return _ALREADY if self.active else self._for_a_while()
+        """For a call through the dispatcher, or a backward pass, that must run on this library."""
+        return self._for_a_while() if self._contested else _ALREADY
 
     @contextmanager
     def _for_a_while(self) -> Iterator[None]:
-        others = {op.owner for op in self._torch_ops()} - {self}
-        try:
-            self._take_over()
-            yield
-        finally:
-            for other in others:
-                other._take_over()
+        with _lock:
+            others = {op.owner for op in self._torch_ops()} - {self}
+            try:
+                self._take_over()
+                yield
+            finally:
+                for other in others:
+                    other._take_over()
 
     def _torch_ops(self) -> list[_TorchOp]:
         return [_ops[_key(self.package, op)] for op in self.package.ops.values()]
@@ -86,7 +88,9 @@ class Binding:
     def _take_over(self) -> None:
         with _lock:
             for name, torch_op in zip(self.package.ops, self._torch_ops(), strict=True):
-                torch_op.owner.active = False
+                if torch_op.owner is not self:
+                    torch_op.owner.active = False
+                    torch_op.owner._contested = self._contested = True
                 torch_op.owner, torch_op.name = self, name
                 if torch_op.slot is not None:
                     native.rebind(torch_op.slot, self.entries[name].function)
@@ -109,16 +113,16 @@ class _TorchOp:
         self.slot: int | None = None
         if op.is_view:
             for key in ("CompositeImplicitAutograd", "FuncTorchBatchedDecomposition"):
-                library.impl(overload, self._kernel(marks.views), key)
+                library.impl(overload, self._kernel(self._views), key)
             return
         self.slot = native.implement(package, overload, owner.package.module.function(op.name))
 
-        def autograd(keys: Any, *args: Any, **kwargs: Any) -> Any:
-            return self.owner.autograd[self.name].kernel(keys, signature.bind(args, kwargs))
+        def autograd(keys: Any, *args: Any) -> Any:
+            return self.owner.autograd[self.name].kernel(keys, signature.bind(args))
 
         library.impl(overload, autograd, "Autograd", with_keyset=True)
         qualified = f"{package}::{overload}"
-        torch.library.register_fake(qualified, self._kernel(fake.outputs), lib=library)
+        torch.library.register_fake(qualified, self._kernel(self._fake), lib=library)
         torch.library.register_vmap(qualified, self._kernel(vmap.run, 2), lib=library)
         if any(tensor.mutable for tensor in op.inputs):
             bump = self._kernel(marks.bump_versions, 1)
@@ -128,17 +132,36 @@ class _TorchOp:
         if op.nondeterministic:
             check = self._kernel(marks.check_determinism, 1)
             library.impl(overload, check, "BackendSelect", with_keyset=True)
+        if marks.why_untraceable(op):
+            library.impl(overload, self._kernel(marks.refuse_tracing), "Tracer")
         if op.effect:
             private.mark_effect(library, qualified, find_overload(package, op))
 
     def _kernel(self, function: Callable[..., Any], leading: int = 0) -> Callable[..., Any]:
         """Calls function(entry, *what torch puts first, all the arguments as a list)."""
 
-        def kernel(*args: Any, **kwargs: Any) -> Any:
-            bound = self.signature.bind(args[leading:], kwargs)
+        def kernel(*args: Any) -> Any:
+            bound = self.signature.bind(args[leading:])
             return function(self.owner.entries[self.name], *args[:leading], bound)
 
         return kernel
+
+    def _fake(self, entry: Entry, args: list[Any]) -> Any:
+        self._tag_compile_cache()
+        return fake.outputs(entry, args)
+
+    def _views(self, entry: Entry, args: list[Any]) -> Any:
+        self._tag_compile_cache()
+        return marks.views(entry, args)
+
+    def _tag_compile_cache(self) -> None:
+        if "torch._dynamo" in sys.modules:
+            digests = sorted(
+                {op.owner.digest for op in [*_ops.values()] if op.package == self.package}
+            )
+            private.tag_compile_cache(
+                self.package, hashlib.sha256("".join(digests).encode()).hexdigest()[:16]
+            )
 
     def set_autocast(self, wanted: bool) -> None:
         if not wanted:

@@ -77,6 +77,8 @@ class Rules:
             results[i] = grad if needs[i] else None
         tape.finish(results)
 
+        # A seed of zeros adds nothing, unless this pass is itself being differentiated.
+        is_last = not private.is_differentiating()
         grads: list[Any] = [result and result.tensor for result in results]
         unused = [(rules.unused(name), seed) for name, seed in seeds if name not in rules.sources]
         for i, (name, _) in enumerate(record.inputs):
@@ -87,7 +89,9 @@ class Rules:
                 why = rules.no_rule(name)
                 grads[i] = refuse_gradient(seeds[0][1], record.info(i), why, unless_zero=False)
             for why, seed in unused:
-                grads[i] = grads[i] + refuse_gradient(seed, record.info(i), why, unless_zero=True)
+                grads[i] = grads[i] + refuse_gradient(
+                    seed, record.info(i), why, unless_zero=is_last
+                )
         return tuple(grads)
 
     def jvp(self, ctx: Any, *incoming: torch.Tensor | None) -> tuple[Any, ...]:
@@ -122,7 +126,10 @@ class Rules:
                 record, self.saved_by_tangents, [tape.given(info(t)) for t in saved]
             )
             found = self._run(rules, wanted, values, nest(infos, record.inputs), algebra)
-        return tuple(next(found[name]).tensor if name else None for name in names)
+            return tuple(
+                algebra.owned(next(found[name]), record.info(count + i).dtype) if name else None
+                for i, name in enumerate(names)
+            )
 
     def _values(
         self, record: Record, names: Collection[str], saved: Sequence[TensorInfo]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -24,7 +24,6 @@ OVERLOAD = "v1"
 DTYPES: dict[str, torch.dtype] = {name: getattr(torch, name) for name in dtypes.ALL}
 _NAMES = {dtype: name for name, dtype in DTYPES.items()}
 _SCALARS = {"string": "str", "enum": "str", "dtype": "ScalarType"}
-_REQUIRED = object()
 
 
 def dtype_name(dtype: torch.dtype) -> str:
@@ -58,28 +57,25 @@ def from_torch(value: Any, of: Type) -> Any:
 
 class Signature:
     def __init__(self, op: m.Op) -> None:
-        self.names = [param.name for param in op.params]
-        self.defaults: list[Any] = []
-        self.positional = len(self.names)  # the parameters after these are keyword-only
-        last_required = max(i for i, tensor in enumerate(op.inputs) if not tensor.optional)
+        # A default can be followed only by defaults. Keyword-only parameters would lift that, but
+        # torch's own wrappers cannot take every name as a keyword.
         parts: list[str] = []
-        for i, param in enumerate(op.params):
+        self._defaults: list[Any] = []  # of the last parameters
+        for param in reversed(op.params):
             if isinstance(param, m.Tensor):
-                kind, default = _tensor_type(op, param), None if i > last_required else _REQUIRED
+                kind, has_default, default = _tensor_type(op, param), param.optional, None
             else:
-                kind, default = (
+                kind, has_default, default = (
                     _attr_type(param.type),
-                    param.default if param.has_default else _REQUIRED,
+                    param.has_default,
+                    param.default,
                 )
-            spelled = None
-            if default is not _REQUIRED:
-                default = to_torch(default, param.type)
-                spelled = _spell_default(kind, default)
-            if spelled is None and "*" not in parts and any("=" in part for part in parts):
-                parts.append("*")
-                self.positional = i
-            parts.append(f"{kind} {param.name}" + (f"={spelled}" if spelled else ""))
-            self.defaults.append(default)
+            default = to_torch(default, param.type)
+            allowed = has_default and len(self._defaults) == len(parts)
+            spelled = _spell_default(kind, default) if allowed else None
+            self._defaults[:0] = [default] if spelled else []
+            parts.insert(0, f"{kind} {param.name}" + (f"={spelled}" if spelled else ""))
+        self._required = len(parts) - len(self._defaults)
         results = ", ".join(_tensor_type(op, output) for output in op.outputs)
         results = results if len(op.outputs) == 1 else f"({results})"
         self.schema = f"{op.function_name}.{OVERLOAD}({', '.join(parts)}) -> {results}"
@@ -88,23 +84,9 @@ class Signature:
             self.schema + " effect" * op.effect + " nondeterministic" * op.nondeterministic
         )
 
-    def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
-        """All arguments in order. torch leaves out those that equal their defaults."""
-        if not kwargs:
-            return [*args, *self.defaults[len(args) :]]
-        rest = list(zip(self.names, self.defaults, strict=True))[len(args) :]
-        return [*args, *(kwargs.get(name, default) for name, default in rest)]
-
-    def by_position(self, function: Callable[..., Any], leading: int = 0) -> Callable[..., Any]:
-        """`function`, taking the keyword-only parameters by position too."""
-        if self.positional == len(self.names):
-            return function
-        split, names = leading + self.positional, self.names[self.positional :]
-
-        def call(*args: Any) -> Any:
-            return function(*args[:split], **dict(zip(names, args[split:], strict=True)))
-
-        return call
+    def bind(self, args: Sequence[Any]) -> list[Any]:
+        """All the arguments. torch leaves out those at the end that equal their defaults."""
+        return [*args, *self._defaults[len(args) - self._required :]]
 
 
 def _tensor_type(op: m.Op, tensor: m.Tensor) -> str:
