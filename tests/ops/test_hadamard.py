@@ -287,3 +287,11 @@ def test_loading_keeps_subnormals():
         print(hadamard(np.array([smallest]), scale=0.5)[0] == smallest / 2 > 0)
     """
     assert python(code) == "True"
+
+
+@pytest.mark.huge
+def test_more_than_two_to_the_31_elements():
+    rows = np.broadcast_to(np.ones(1024, np.float16), (2**21 + 1, 1024))  # the core copies it
+    y = opweld.ops.hadamard(rows)
+    assert (y[:, 0] == 1024).all()
+    assert np.count_nonzero(y[-1]) == 1
