@@ -11,17 +11,23 @@ from opweld.hosts.arguments import map_tensors, tensors_in
 from opweld.hosts.torch import private
 from opweld.hosts.torch.entry import Entry
 from opweld.hosts.torch.signature import dtype_name
+from opweld.spec import model as m
 from opweld.spec.types import DTYPE
 
 _ELIGIBLE = (torch.float16, torch.bfloat16, torch.float32)
 
 
 def run(entry: Entry, args: list[Any]) -> Any:
-    op = entry.op
-    assert op.autocast is not None
+    if entry.op.autocast:  # another build of the op may have been the one with a policy
+        _cast_inputs(entry.op, entry.op.autocast.text, args)
+    with private.without_autocast():
+        return entry.call(*args)
+
+
+def _cast_inputs(op: m.Op, policy: str, args: list[Any]) -> None:
     inputs = list(zip(op.inputs, args, strict=False))
     tensors = [tensor for _, arg in inputs for tensor in tensors_in(arg)]
-    match op.autocast.text:
+    match policy:
         case "lower":
             target = torch.get_autocast_dtype(tensors[0].device.type)
         case "promote":
@@ -48,8 +54,6 @@ def run(entry: Entry, args: list[Any]) -> Any:
             dtype = torch.float32
         if not declared.mutable and dtype in _ELIGIBLE and dtype_name(dtype) in allowed:
             args[i] = map_tensors(partial(_cast, dtype), arg)
-    with private.without_autocast():
-        return entry.call(*args)
 
 
 def _cast(dtype: torch.dtype, tensor: torch.Tensor) -> torch.Tensor:

@@ -26,10 +26,22 @@ namespace {
 
 struct Slot {
   std::atomic<const opweld_function*> function;
+  const char* package;
   const char* name;  // package.Op
 };
 Slot slots[OPWELD_SLOTS];
 std::atomic<int32_t> slots_used{0};
+
+// While set, this thread's calls go to its ops, whichever library the slots point at.
+thread_local const opweld_module* preferred;
+
+const opweld_function* function_of(const Slot& slot) {
+  const opweld_function* function = slot.function;
+  if (!preferred || strcmp(opweld_module_library(preferred)->package, slot.package) != 0)
+    return function;
+  const opweld_function* own = opweld_find(preferred, opweld_function_op(function)->name);
+  return own ? own : function;
+}
 
 // The exception that torch shows loses our status, so the Python side asks for it here.
 thread_local opweld_status last_status;
@@ -46,7 +58,7 @@ thread_local std::string last_message;
 class Call {
  public:
   explicit Call(const Slot& slot)
-      : name_(slot.name), function_(slot.function), op_(*opweld_function_op(function_)) {}
+      : name_(slot.name), function_(function_of(slot)), op_(*opweld_function_op(function_)) {}
   ~Call() {
     if (guard_) shim.aoti_torch_delete_device_guard(guard_);
     for (Owned* owned = owned_; owned; owned = owned->next) {
@@ -243,13 +255,15 @@ OPWELD_EXPORT int32_t opweld_torch_implement(const char* package, const char* ov
   if (slot >= OPWELD_SLOTS) return -1;
   slots[slot].name =
       strdup((std::string(package) + '.' + opweld_function_op(function)->name).c_str());
+  slots[slot].package = strdup(package);
   slots[slot].function = function;
   // Every device comes here, so that a miss is opweld's error, which lists the kernels.
   TorchLibraryOpaque* library;  // never freed, since that would take the kernel away
   const auto stub = reinterpret_cast<BoxedKernel>(const_cast<char*>(slot_stubs[slot]));
-  const bool failed = shim.aoti_torch_library_init_impl(
-                          strdup(package), "CompositeExplicitAutograd", "opweld", 0, &library) ||
-                      shim.aoti_torch_library_impl(library, overload, stub);
+  const bool failed =
+      shim.aoti_torch_library_init_impl(slots[slot].package, "CompositeExplicitAutograd", "opweld",
+                                        0, &library) ||
+      shim.aoti_torch_library_impl(library, overload, stub);
   return failed ? -1 : slot;
 }
 
@@ -257,6 +271,8 @@ OPWELD_EXPORT int32_t opweld_torch_implement(const char* package, const char* ov
 OPWELD_EXPORT void opweld_torch_rebind(int32_t slot, const opweld_function* function) {
   slots[slot].function = function;
 }
+
+OPWELD_EXPORT void opweld_torch_prefer(const opweld_module* module) { preferred = module; }
 
 // The status of this thread's last failure if it had this message, else 0.
 OPWELD_EXPORT opweld_status opweld_torch_status_of(const char* message) {

@@ -19,12 +19,14 @@ _adapter = load_native(os.path.join(os.path.dirname(__file__), "libopweld_torch.
 _adapter.opweld_torch_init.restype = c.c_char_p
 _adapter.opweld_torch_implement.argtypes = (c.c_char_p, c.c_char_p, c.c_void_p)
 _adapter.opweld_torch_rebind.argtypes = (c.c_int32, c.c_void_p)
+_adapter.opweld_torch_prefer.argtypes = (c.c_void_p,)
 _adapter.opweld_torch_status_of.argtypes = (c.c_char_p,)
 
 if _missing := _adapter.opweld_torch_init():
     raise DispatchError(f"torch {torch.__version__} lacks {_missing.decode()}, which opweld needs")
 
 free_slots = _adapter.opweld_torch_free_slots
+prefer = _adapter.opweld_torch_prefer
 rebind = _adapter.opweld_torch_rebind
 
 

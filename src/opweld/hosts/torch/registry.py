@@ -10,8 +10,7 @@ import hashlib
 import json
 import sys
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -27,7 +26,6 @@ from opweld.hosts.torch.signature import OVERLOAD, Signature
 from opweld.spec import model as m
 
 _MAX_ARGUMENTS = 64  # of torch's dispatcher
-_ALREADY = nullcontext()
 _lock = threading.RLock()
 
 
@@ -37,7 +35,6 @@ class Binding:
     def __init__(self, package: LoadedPackage) -> None:
         self.package = package
         self.active = False
-        self._contested = False  # another library declares one of its ops
         signatures = {name: Signature(op) for name, op in package.ops.items()}
         for name, op in package.ops.items():  # refuse before anything is defined
             _check_can_define(package, op, signatures[name])
@@ -63,39 +60,44 @@ class Binding:
     def activate(self) -> None:
         with _lock:
             stale = any(op.owner.digest != self.digest for op in self._torch_ops())
-            self._take_over()
+            for (name, op), torch_op in zip(
+                self.package.ops.items(), self._torch_ops(), strict=True
+            ):
+                torch_op.owner.active = False
+                torch_op.owner = self
+                if torch_op.slot is not None:
+                    native.rebind(torch_op.slot, self.entries[name].function)
+                if op.autocast:
+                    torch_op.add_autocast()
+            self.active = True
             if stale:
                 private.forget_traces()
 
-    def serving(self) -> AbstractContextManager[None]:
-        """For a call through the dispatcher, or a backward pass, that must run on this library."""
-        return self._for_a_while() if self._contested else _ALREADY
-
-    @contextmanager
-    def _for_a_while(self) -> Iterator[None]:
-        with _lock:
-            others = {op.owner for op in self._torch_ops()} - {self}
-            try:
-                self._take_over()
-                yield
-            finally:
-                for other in others:
-                    other._take_over()
+    def serving(self) -> _Serving:
+        """Within it, this thread's calls through the dispatcher run on this library."""
+        return _Serving(self)
 
     def _torch_ops(self) -> list[_TorchOp]:
         return [_ops[_key(self.package, op)] for op in self.package.ops.values()]
 
-    def _take_over(self) -> None:
-        with _lock:
-            for name, torch_op in zip(self.package.ops, self._torch_ops(), strict=True):
-                if torch_op.owner is not self:
-                    torch_op.owner.active = False
-                    torch_op.owner._contested = self._contested = True
-                torch_op.owner, torch_op.name = self, name
-                if torch_op.slot is not None:
-                    native.rebind(torch_op.slot, self.entries[name].function)
-                torch_op.set_autocast(self.package.ops[name].autocast is not None)
-            self.active = True
+
+class _Thread(threading.local):
+    binding: Binding | None = None
+
+
+_thread = _Thread()
+
+
+class _Serving:
+    def __init__(self, binding: Binding) -> None:
+        self._other: Binding | None = binding
+
+    def _swap(self, *_: object) -> None:
+        binding, self._other = self._other, _thread.binding
+        _thread.binding = binding
+        native.prefer(binding.package.module.handle if binding else None)
+
+    __enter__ = __exit__ = _swap
 
 
 class _TorchOp:
@@ -105,7 +107,7 @@ class _TorchOp:
         self.owner, self.name, self.signature = owner, op.name, signature
         self.package = package = owner.package.name
         self.overload = overload = f"{op.function_name}.{OVERLOAD}"
-        self.autocast: torch.library.Library | None = None
+        self.has_autocast = False
         self.library = library = torch.library.Library(package, "FRAGMENT")
         tags = [torch.Tag.pt2_compliant_tag]
         tags += [torch.Tag.nondeterministic_bitwise] * op.nondeterministic
@@ -118,7 +120,7 @@ class _TorchOp:
         self.slot = native.implement(package, overload, owner.package.module.function(op.name))
 
         def autograd(keys: Any, *args: Any) -> Any:
-            return self.owner.autograd[self.name].kernel(keys, signature.bind(args))
+            return self._server().autograd[self.name].kernel(keys, signature.bind(args))
 
         library.impl(overload, autograd, "Autograd", with_keyset=True)
         qualified = f"{package}::{overload}"
@@ -137,12 +139,18 @@ class _TorchOp:
         if op.effect:
             private.mark_effect(library, qualified, find_overload(package, op))
 
+    def _server(self) -> Binding:
+        binding = _thread.binding
+        if binding and binding.package.name == self.package and self.name in binding.entries:
+            return binding
+        return self.owner
+
     def _kernel(self, function: Callable[..., Any], leading: int = 0) -> Callable[..., Any]:
         """Calls function(entry, *what torch puts first, all the arguments as a list)."""
 
         def kernel(*args: Any) -> Any:
             bound = self.signature.bind(args[leading:])
-            return function(self.owner.entries[self.name], *args[:leading], bound)
+            return function(self._server().entries[self.name], *args[:leading], bound)
 
         return kernel
 
@@ -163,13 +171,11 @@ class _TorchOp:
                 self.package, hashlib.sha256("".join(digests).encode()).hexdigest()[:16]
             )
 
-    def set_autocast(self, wanted: bool) -> None:
-        if not wanted:
-            self.autocast = None  # dropping a Library removes its kernels
-        elif self.autocast is None:
-            self.autocast = torch.library.Library(self.package, "IMPL")
+    def add_autocast(self) -> None:
+        if not self.has_autocast:
+            self.has_autocast = True
             for key in ("AutocastCPU", "AutocastCUDA"):
-                self.autocast.impl(self.overload, self._kernel(autocast.run), key)
+                self.library.impl(self.overload, self._kernel(autocast.run), key)
 
 
 _ops: dict[str, _TorchOp] = {}
@@ -205,12 +211,13 @@ def _key(package: LoadedPackage, op: m.Op) -> str:
 def _check_can_define(package: LoadedPackage, op: m.Op, signature: Signature) -> None:
     name, key = f"{package.name}.{op.name}", _key(package, op)
     if known := _ops.get(key):
-        if known.signature.identity != signature.identity:
+        if (known.name, known.signature.identity) != (op.name, signature.identity):
             raise DispatchError(
                 f"{name}: its signature differs from the one that torch has registered, and a "
                 "registered signature cannot change. Restart the process, or rename the package.\n"
-                f"  registered: {known.signature.identity}  ({known.owner.package.origin})\n"
-                f"  now:        {signature.identity}  ({package.origin})"
+                f"  registered: {known.name} as {known.signature.identity}"
+                f"  ({known.owner.package.origin})\n"
+                f"  now:        {op.name} as {signature.identity}  ({package.origin})"
             )
         return
     if len(op.params) > _MAX_ARGUMENTS:
