@@ -74,3 +74,10 @@ def need(program):
     if path := shutil.which(program):
         return path
     return (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{program} is not installed")
+
+
+def leaf(*shape, dtype="float64"):
+    """A random torch tensor that requires grad."""
+    import torch  # which most tests do without
+
+    return torch.randn(shape, dtype=getattr(torch, dtype), requires_grad=True)

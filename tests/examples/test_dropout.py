@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from support import EXAMPLES
+from support import EXAMPLES, leaf
 from torch.testing import assert_close
 
 import opweld
@@ -12,10 +12,6 @@ def lib():
     library = opweld.load(EXAMPLES / "dropout")
     library.register("torch")
     return library
-
-
-def leaf(*shape):
-    return torch.randn(shape, dtype=torch.float64, requires_grad=True)
 
 
 def reference(x, seed, p):

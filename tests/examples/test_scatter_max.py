@@ -1,6 +1,6 @@
 import pytest
 import torch
-from support import EXAMPLES
+from support import EXAMPLES, leaf
 from torch.testing import assert_close
 
 import opweld
@@ -11,10 +11,6 @@ def lib():
     library = opweld.load(EXAMPLES / "scatter_max")
     library.register("torch")
     return library
-
-
-def leaf(*shape):
-    return torch.randn(shape, dtype=torch.float64, requires_grad=True)
 
 
 def inputs(rows, columns, groups):

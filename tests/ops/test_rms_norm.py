@@ -6,7 +6,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 import torch
-from support import python
+from support import leaf, python
 from torch.testing import assert_close
 
 import opweld
@@ -25,10 +25,6 @@ def seeded():
 def reference(x, weight, epsilon=1e-6):
     wide = x.double()
     return (wide * (wide.square().mean(-1, keepdim=True) + epsilon).rsqrt() * weight).to(x.dtype)
-
-
-def leaf(*shape, dtype="float64"):
-    return torch.randn(shape, dtype=getattr(torch, dtype), requires_grad=True)
 
 
 def as_numpy(tensor):

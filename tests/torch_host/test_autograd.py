@@ -3,16 +3,12 @@ import weakref
 
 import pytest
 import torch
+from support import leaf
 from torch.autograd import forward_ad, gradcheck, gradgradcheck
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
 import opweld
-
-
-def leaf(*shape):
-    return torch.randn(shape, dtype=torch.float64, requires_grad=True)
-
 
 # An op, the same in torch's own terms, and the shapes of its inputs.
 CASES = {

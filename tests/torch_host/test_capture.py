@@ -5,7 +5,7 @@ import shutil
 import pytest
 import torch
 import torch._dynamo
-from support import EXAMPLES, PROJECTS, python
+from support import EXAMPLES, PROJECTS, leaf, python
 from torch.testing import assert_close
 
 import opweld
@@ -15,10 +15,6 @@ import opweld
 def fresh_compiler(demo, zoo):
     demo.register("torch"), zoo.register("torch")
     torch.compiler.reset()
-
-
-def leaf(*shape):
-    return torch.randn(shape, dtype=torch.float64, requires_grad=True)
 
 
 @torch._dynamo.config.patch(error_on_recompile=True)

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support import ECHO_DEFAULTS, ECHO_EXAMPLE, EXAMPLES, ROOT, python, run, write
+from support import ECHO_DEFAULTS, ECHO_EXAMPLE, EXAMPLES, ROOT, leaf, python, run, write
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -193,10 +193,6 @@ def test_meta_tensors(zoo):
     assert (y.shape, y.device.type) == ((2, 5), "meta")
     with pytest.raises(opweld.ValidationError, match=r"weight must have shape \[K, N\] with K = 3"):
         zoo.linear(x, x)
-
-
-def leaf(*shape):
-    return torch.randn(shape, dtype=torch.float64, requires_grad=True)
 
 
 OPCHECK = {

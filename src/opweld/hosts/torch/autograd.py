@@ -54,7 +54,6 @@ class Autograd:
         op = self._op = entry.op
         self._entry, self._rules = entry, rules
         self._written = {tensor.name for tensor in op.inputs if tensor.mutable}
-        self._nondiff = {tensor.name for tensor in op.outputs if tensor.nondiff}
         self._function = self._make_function(self._forward, rules.backward)
         # Inside a Function nothing is being recorded, so there `_run` only computes.
         self._run = entry.direct(entry.call, entry.call, has_autocast=False)
@@ -84,14 +83,13 @@ class Autograd:
     def _apply(self, run: Callable[..., Any], args: Any) -> Any:
         op = self._op
         tensors, layout = flatten(zip(op.inputs, args, strict=False))
-        is_tracked = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
         if self._written:
             self._check_writable(tensors, layout)
         outputs: list[tuple[str, bool]] = []  # the forward pass fills it in
         if private.transforms_active():
             run = private.with_current_modes(run)
         flat = private.apply(self._function, *tensors, (run, args, layout, outputs))
-        if self._written and is_tracked:
+        if self._written and torch.is_grad_enabled() and any(t.requires_grad for t in tensors):
             for (name, _), tensor in zip(layout, tensors, strict=True):
                 if name in self._written and (tensor.is_floating_point() or tensor.is_complex()):
                     others = (t for t in tensors if t is not tensor and t.requires_grad)
@@ -120,8 +118,8 @@ class Autograd:
         with private.BelowAutograd():
             result = run(*args)
         results, outputs[:] = flatten(zip(op.outputs, self._entry.as_tuple(result), strict=True))
-        if self._nondiff:
-            ctx.mark_non_differentiable(*select(self._nondiff, results, outputs))
+        if rules.nondiff:
+            ctx.mark_non_differentiable(*select(rules.nondiff, results, outputs))
 
         everything, layout = [*tensors, *results], [*inputs, *outputs]
         saved: list[str] = []
@@ -158,7 +156,7 @@ class Autograd:
             steps = [_FIXED_SAVING.format(tensors=", ".join(tensors))]
         if len(outputs) > 1:
             steps.append("ctx.set_materialize_grads(False)")
-        if nondiff := select(self._nondiff, outputs, layout[count:]):
+        if nondiff := select(rules.nondiff, outputs, layout[count:]):
             steps.append(f"ctx.mark_non_differentiable({', '.join(nondiff)})")
         attrs = zip(op.attrs, args[count:], strict=True)
         source = _FIXED_FORWARD.format(

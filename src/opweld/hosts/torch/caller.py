@@ -115,27 +115,22 @@ def _traced(entry: Entry) -> Callable[..., Any]:
     numbers = tuple(
         (i, p.name) for i, p in enumerate(entry.op.params) if p.type.kind in ("int", "float")
     )
-    lists = tuple(i for i, tensor in enumerate(entry.op.inputs) if tensor.variadic)
-    dtypes = tuple(i for i, p in enumerate(entry.op.params) if p.type.innermost.kind == "dtype")
+    converted = tuple(
+        (i, p.type)
+        for i, p in enumerate(entry.op.params)
+        if p.type.innermost.kind == "dtype" or p.type.element.kind == "tensor"
+    )
 
     def traced(*args: Any) -> Any:
         values = list(args)
         for i, attr in numbers:
             if isinstance(values[i], bool):
                 raise ValidationError(f"{name}: {attr} must be a number, got {values[i]}")
-        for i in lists:
-            values[i] = [] if values[i] is None else list(values[i])
-        for i in dtypes:
-            values[i] = _dtype(values[i])
+        for i, of in converted:
+            values[i] = to_torch(values[i], of)
         return call(*values)
 
     return traced
-
-
-def _dtype(value: Any) -> Any:
-    if isinstance(value, (list, tuple)):
-        return [_dtype(item) for item in value]
-    return DTYPES[value] if isinstance(value, str) else value
 
 
 def _pinned(value: Any, of: Type) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from opweld.hosts.torch import native, private
-from opweld.hosts.torch.signature import OVERLOAD, Signature, from_torch
+from opweld.hosts.torch.signature import OVERLOAD, from_torch
 from opweld.spec import model as m
 from opweld.spec.validate import CheckedCall
 
@@ -20,9 +20,9 @@ def find_overload(package: str, op: m.Op) -> Any:
 class Entry:
     """One library's view of it. Builds of one op share the overload but not their rules."""
 
-    def __init__(self, package: str, op: m.Op, signature: Signature, function: int) -> None:
+    def __init__(self, package: str, op: m.Op, function: int) -> None:
         self.function = function  # the core's handle
-        self.package, self.op, self.signature = package, op, signature
+        self.package, self.op = package, op
         self.name = f"{package}.{op.name}"
         self.overload = find_overload(package, op)
         self.call = private.raw_call(self.overload)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from functools import partial
 from typing import Any
 
@@ -30,7 +29,7 @@ def outputs(entry: Entry, args: list[Any]) -> Any:
                 f"{entry.name}: {name} must be on the same device as {first_name}"
             )
 
-    if any(tensor.mutable for tensor in entry.op.inputs) and "torch._dynamo" in sys.modules:
+    if any(tensor.mutable for tensor in entry.op.inputs) and private.compiler_is_loaded():
         private.keep_symbolic_offsets()
 
     def empty(declared: m.Tensor, output: TensorInfo) -> torch.Tensor:

@@ -175,6 +175,11 @@ def holds(condition: Any) -> bool:
     return bool(guard_or_true(condition))
 
 
+def compiler_is_loaded() -> bool:
+    """Until it is, nothing has been compiled; and importing it takes seconds."""
+    return "torch._dynamo" in sys.modules
+
+
 @functools.cache
 def keep_symbolic_offsets() -> None:
     """Inductor has no lowering for a view's symbolic offset, and its fallback gives 0.
@@ -205,5 +210,5 @@ def forget_traces() -> None:
     from torch._subclasses.fake_tensor import FakeTensorMode
 
     FakeTensorMode.cache_clear()
-    if "torch._dynamo" in sys.modules:
+    if compiler_is_loaded():
         torch.compiler.reset()

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import hashlib
 import json
-import sys
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -44,8 +43,7 @@ class Binding:
             if _key(package, op) not in _ops:
                 _ops[_key(package, op)] = _TorchOp(self, op, signatures[name])
         self.entries = {
-            n: Entry(package.name, op, signatures[n], package.module.function(n))
-            for n, op in package.ops.items()
+            n: Entry(package.name, op, package.module.function(n)) for n, op in package.ops.items()
         }
         calls: dict[str, tuple[Entry, Callable[..., Any]]] = {}
         self.autograd = {
@@ -163,7 +161,7 @@ class _TorchOp:
         return marks.views(entry, args)
 
     def _tag_compile_cache(self) -> None:
-        if "torch._dynamo" in sys.modules:
+        if private.compiler_is_loaded():
             digests = sorted(
                 {op.owner.digest for op in [*_ops.values()] if op.package == self.package}
             )

@@ -31,7 +31,7 @@ class Rules:
     ) -> None:
         op = self._op = entry.op
         self._call_op, self._serving = call_op, serving
-        self._nondiff = {tensor.name for tensor in op.outputs if tensor.nondiff}
+        self.nondiff = {tensor.name for tensor in op.outputs if tensor.nondiff}
         self._tapes: dict[Any, Tape] = {}
         self.grads = Derivatives(entry.package, op, "grad")
         self.tangents = Derivatives(entry.package, op, "tangent")
@@ -61,7 +61,7 @@ class Rules:
         record, needs, rules = Record(*ctx.record), ctx.needs_input_grad, self.grads
         infos = [None if seed is None else tape.given(info(seed)) for seed in incoming]
         pairs = zip(record.outputs, incoming, strict=True)
-        seeds = [(n, seed) for (n, _), seed in pairs if seed is not None and n not in self._nondiff]
+        seeds = [(n, seed) for (n, _), seed in pairs if seed is not None and n not in self.nondiff]
         results: list[TensorInfo | None] = [None] * len(needs)
         if not seeds:
             tape.reusable = False
@@ -99,7 +99,7 @@ class Rules:
         count = len(record.inputs)
         names = [
             name
-            if record.info(count + i).dtype in dtypes.DIFFERENTIABLE and name not in self._nondiff
+            if record.info(count + i).dtype in dtypes.DIFFERENTIABLE and name not in self.nondiff
             else None
             for i, (name, _) in enumerate(record.outputs)
         ]

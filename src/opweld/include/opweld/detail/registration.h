@@ -163,6 +163,7 @@ struct Registration<Op, Function, Types<>> : Registration<Op, Function, Types<Ty
 // With a macro defined as `~, value` in first place this gives the value, else the second argument.
 #define OPWELD_DETAIL_SECOND(...) OPWELD_DETAIL_SECOND_OF(__VA_ARGS__)
 #define OPWELD_DETAIL_SECOND_OF(first, second, ...) second
+// The same, for use inside what OPWELD_DETAIL_SECOND has picked, where it may not expand again.
 #define OPWELD_DETAIL_PICK(...) OPWELD_DETAIL_SECOND_OF(__VA_ARGS__)
 
 #define OPWELD_DETAIL_UNKNOWN(id, Op, backend, layout, ...)               \
