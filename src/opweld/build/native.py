@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import sysconfig
 import tempfile
 from collections.abc import Sequence
@@ -18,24 +19,33 @@ from opweld.spec.read import read_package
 
 _SOURCE = Path(PACKAGE)
 _FLAGS = ("-O2", "-Wall", "-Wextra", "-pthread")
+# Paddle's adapter is not here: its ABI is C++, so it is built on the user's machine.
+_HOSTS = ("numpy", "torch", "jax", "onnx")
+_PARTS = ("core", *_HOSTS, "ops")
+# In a host's folder, these sources are a Python module each. The rest make one Python-free library.
+_PYTHON_MODULES = ("adapter", "direct")
 
 
-def build_all(numpy_include: str, destination: Path) -> list[Path]:
+def build_all(numpy_include: str, destination: Path, parts: Sequence[str] = _PARTS) -> list[Path]:
     """Lays the libraries out under `destination` as they lie in the package."""
-    core = build_core(destination)
-    to_core = [str(core), "-Wl,-rpath,$ORIGIN/../../core"]
+    to_core = [str(destination / "core/libopweld.so"), "-Wl,-rpath,$ORIGIN/../../core"]
     python = ["-isystem", sysconfig.get_path("include"), "-isystem", numpy_include]
-    return [
-        core,
-        _build(destination, "hosts/numpy/_adapter.abi3.so", "adapter.cc", python, to_core),
-        _build(destination, "hosts/torch/libopweld_torch.so", "boxed.cc", [], to_core),
-        _build(destination, "hosts/torch/_direct.abi3.so", "direct.cc", python, to_core),
-        build_ops(destination),
-    ]
+    built = [build_core(destination)] if "core" in parts else []
+    for host in (part for part in _HOSTS if part in parts):
+        sources = sorted((_SOURCE / "hosts" / host).glob("*.cc"))
+        for source in [s for s in sources if s.stem in _PYTHON_MODULES]:
+            sources.remove(source)
+            name = f"hosts/{host}/_{source.stem}.abi3.so"
+            built.append(_build(destination / name, [source], python, to_core))
+        if sources:
+            name = f"hosts/{host}/libopweld_{host}.so"
+            built.append(_build(destination / name, sources, [], to_core))
+    return [*built, build_ops(destination)] if "ops" in parts else built
 
 
 def build_core(destination: Path) -> Path:
-    return _build(destination, "core/libopweld.so", "*.cc", [], ["-Wl,-soname,libopweld.so"])
+    sources = sorted((_SOURCE / "core").glob("*.cc"))
+    return _build(destination / "core/libopweld.so", sources, [], ["-Wl,-soname,libopweld.so"])
 
 
 def build_ops(destination: Path) -> Path:
@@ -49,18 +59,15 @@ def build_ops(destination: Path) -> Path:
 
 
 def _build(
-    destination: Path, name: str, pattern: str, flags: Sequence[str], link_flags: Sequence[str]
+    output: Path, sources: Sequence[Path], flags: Sequence[str], link_flags: Sequence[str]
 ) -> Path:
-    """One library from the sources that match `pattern` in the folder that it belongs to."""
-    output = destination / name
-    sources = sorted((_SOURCE / name).parent.glob(pattern))
     compiler = Compiler(PACKAGE)
     flags = [*_FLAGS, *isa.FLAGS[compiler.isas[-1]], *flags]
     with _scratch_beside(output.parent) as work:
         objects = {str(source): f"{work}/{source.stem}.o" for source in sources}
         in_parallel([partial(compiler.compile, *pair, flags) for pair in objects.items()])
         exports, linked = Path(work, "exports"), Path(work, output.name)
-        exports.write_text("{ global: opweld_*; PyInit_*; local: *; };\n")
+        exports.write_text("{ global: opweld_*; PyInit_*; RegisterCustomOps; local: *; };\n")
         link_flags = ["-pthread", "-Xlinker", f"--version-script={exports}", *link_flags, "-ldl"]
         compiler.link(list(objects.values()), str(linked), link_flags)
         return linked.replace(output)
@@ -72,7 +79,7 @@ def _scratch_beside(folder: Path) -> tempfile.TemporaryDirectory[str]:
     return tempfile.TemporaryDirectory(prefix=".building-", dir=folder)
 
 
-if __name__ == "__main__":  # `make` rebuilds a checkout in place with this
+if __name__ == "__main__":  # `make` rebuilds a checkout in place; arguments name parts
     import numpy as np
 
-    build_all(np.get_include(), _SOURCE)
+    build_all(np.get_include(), _SOURCE, sys.argv[1:] or _PARTS)

@@ -1,0 +1,5 @@
+"""The commands that time and tune ops."""
+
+import typer
+
+commands = typer.Typer()
