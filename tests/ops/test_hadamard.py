@@ -123,8 +123,8 @@ def test_transposing_order_one_changes_nothing():
 
 
 def test_other_orders_are_refused():
-    with pytest.raises(opweld.ValidationError, match="order must be 1"):
-        hadamard(np.ones(12), order=12)
+    with pytest.raises(opweld.ValidationError, match="order must be 1, 12, 20, 28 or 40"):
+        hadamard(np.ones(12), order=3)
 
 
 @on_both_hosts

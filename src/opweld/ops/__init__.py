@@ -7,7 +7,7 @@ from typing import Any
 
 from opweld.api.library import load as _load
 
-__all__ = ["hadamard", "rms_norm"]
+__all__ = ["hadamard", "rescale", "rms_norm", "softmax"]
 
 _LIBRARY = os.path.join(os.path.dirname(__file__), "libopweld_ops.so")
 

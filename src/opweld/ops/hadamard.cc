@@ -1,4 +1,5 @@
 // Shares the rows of a Hadamard transform among the threads.
+#include "matrices.h"
 #include "narrow_rows.h"
 #include "opweld_ops.ops.h"
 #include "wide_rows.h"
@@ -35,11 +36,40 @@ void transform_shareable_rows(opweld::Context& ctx, const T* x, T* y, int64_t ro
 }
 
 template <class T>
+void transform_with_matrix(opweld::Context& ctx, const T* x, T* y, int64_t rows, int64_t width,
+                           int order, bool transpose, acc_t<T> scale) {
+  using A = acc_t<T>;
+  const int64_t part = matrices::sylvester_order(width, order);
+  uint64_t negative[40];
+  for (int i = 0; i < order; ++i) negative[i] = matrices::negative_entries(order, transpose, i);
+  A* work = ctx.scratch<A>(order * part);
+  for (; rows > 0; --rows, x += width, y += width) {
+    for (int64_t i = 0; i < order * part; ++i) work[i] = i < width ? A(x[i]) : 0;
+    for (int64_t h = 1; h < part; h *= 2) {
+      for (int64_t i = 0; i < order * part; ++i) {
+        if (const A a = work[i]; !(i & h)) work[i] = a + work[i + h], work[i + h] = a - work[i + h];
+      }
+    }
+    for (int64_t i = 0; i < width; ++i) {
+      A sum = 0;
+      for (int j = 0; j < order; ++j) {
+        sum += (negative[i / part] >> j & 1 ? -1 : 1) * work[j * part + i % part];
+      }
+      y[i] = T(sum * scale);
+    }
+  }
+}
+
+template <class T>
 void hadamard(opweld::Context& ctx, opweld::In<T> x, opweld::Out<T> y,
               const opweld_ops::HadamardAttrs& attrs) {
   if (x.numel() == 0) return;
   const int64_t width = x.size(-1), rows = x.numel() / width;
   const auto scale = acc_t<T>(attrs.scale);
+  if (attrs.order != 1) {
+    return transform_with_matrix(ctx, x.data(), y.data(), rows, width, attrs.order, attrs.transpose,
+                                 scale);
+  }
   int64_t padded = 1;
   while (padded < width) padded *= 2;
 
