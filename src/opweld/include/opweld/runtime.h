@@ -43,7 +43,15 @@ typedef struct {
   /* Optional: called when the outputs of known size exist and only computing is left. */
   void (*before_kernel)(void* host);
 
+  /* For tensors on a GPU: the CUstream that all of the call's work is put on. NULL is the legacy
+   * default stream. opweld makes the tensors' device current during the call. */
   void* stream;
+
+  /* Optional, for tensors on a GPU: memory on their device from the host's allocator, aligned to 64
+   * bytes, or NULL if there is none. Called on the calling thread, with bytes > 0. Work that the
+   * call has put on the stream still uses it after the call returns, so the host must free it in
+   * stream order, as it does its own temporaries. The default is opweld's own pool. */
+  void* (*device_scratch)(void* host, size_t bytes);
 } opweld_request;
 
 /* These return NULL on failure. */
