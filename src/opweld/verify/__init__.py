@@ -1,0 +1,1 @@
+"""Testing, timing and tuning the kernels of a project."""
