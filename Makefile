@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 OLD_TORCH ?= 2.10.0
 OLD := $(VENV)-torch$(OLD_TORCH)
 PIP := $(BIN)/python -m pip install --quiet
-CXX_FILES := $(shell find src/opweld -name '*.cc' -o -name '*.h')
+CXX_FILES := $(shell find src/opweld -name '*.cc' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
 NATIVE := $(CXX_FILES) $(wildcard src/opweld/ops/*.op) \
 	$(wildcard src/opweld/spec/*.py src/opweld/emit/*.py src/opweld/build/*.py)
 

@@ -25,6 +25,7 @@ def caches(tmp_path_factory):
         patch.setenv("OPWELD_CACHE_DIR", str(base / "opweld-cache"))
         patch.setenv("TORCHINDUCTOR_CACHE_DIR", str(base / "inductor-cache"))
         patch.setenv("TORCHINDUCTOR_COMPILE_THREADS", "1")
+        patch.setenv("OPWELD_CUDA", "0")  # nvcc is slow; the tests of CUDA turn it on
         yield
 
 

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from opweld._version import __version__
-from opweld.cli import conformance, projects, shipping, specs, speed
+from opweld.cli import conformance, porting, projects, shipping, specs, speed, trees
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -17,7 +17,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-for _group in (projects, specs, conformance, speed, shipping):
+for _group in (projects, specs, conformance, speed, shipping, porting, trees):
     app.add_typer(_group.commands)
 
 

@@ -1,0 +1,5 @@
+"""The command that moves a PyTorch extension to Paddle."""
+
+import typer
+
+commands = typer.Typer()

@@ -1,0 +1,5 @@
+"""The commands that read a framework's source."""
+
+import typer
+
+commands = typer.Typer()
