@@ -2,10 +2,10 @@
 #ifndef OPWELD_CORE_ARENA_H_
 #define OPWELD_CORE_ARENA_H_
 
-#include <atomic>
 #include <cstdint>
 #include <cstdlib>
 #include <new>
+#include <utility>
 
 namespace opweld::core {
 
@@ -14,7 +14,7 @@ class Arena {
   Arena() {}
   Arena(const Arena&) = delete;
   ~Arena() {
-    for (void* block = blocks_.load(std::memory_order_relaxed); block;) {
+    for (void* block = blocks_; block;) {
       void* next = *static_cast<void**>(block);
       std::free(block);
       block = next;
@@ -29,24 +29,18 @@ class Arena {
       used_ += (count * sizeof(T) + 7) & ~size_t(7);
       return result;
     }
-    void* memory = count <= SIZE_MAX / sizeof(T) ? aligned(count * sizeof(T)) : nullptr;
-    if (!memory) throw std::bad_alloc();
-    return static_cast<T*>(memory);
-  }
-
-  // Aligned to a cache line, or null. For any thread.
-  void* aligned(size_t bytes) {
-    void* block = bytes <= PTRDIFF_MAX - 2 * kLine ? std::malloc(bytes + 2 * kLine) : nullptr;
-    if (!block) return nullptr;
-    *static_cast<void**>(block) = blocks_.exchange(block, std::memory_order_relaxed);
-    return reinterpret_cast<void*>((uintptr_t(block) + sizeof(void*) + kLine - 1) & ~(kLine - 1));
+    const bool fits = count <= (PTRDIFF_MAX - kHeader) / sizeof(T);
+    void* block = fits ? std::malloc(kHeader + count * sizeof(T)) : nullptr;
+    if (!block) throw std::bad_alloc();
+    *static_cast<void**>(block) = std::exchange(blocks_, block);
+    return reinterpret_cast<T*>(static_cast<char*>(block) + kHeader);
   }
 
  private:
-  static constexpr size_t kLine = 64;
+  static constexpr size_t kHeader = 16;  // holds the link to the next block
   alignas(8) char small_[2048];
   size_t used_ = 0;
-  std::atomic<void*> blocks_{nullptr};
+  void* blocks_ = nullptr;
 };
 
 }  // namespace opweld::core

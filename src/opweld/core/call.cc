@@ -31,9 +31,8 @@ void Call::run() {
   }
   const int32_t layout = kernel ? kernel->abi->layout : wanted;
   each_input([&](int32_t i, const opweld_tensor& tensor) { check_layout(i, tensor, layout); });
-  for (const Interval* i = intervals_; i && device.type == OPWELD_DEVICE_CPU; i = i->next) {
-    check_values(*i);
-  }
+  if (device.type == OPWELD_DEVICE_CUDA) gpu_.enter(device.index, stream);
+  for (const Interval* i = intervals_; i; i = i->next) check_values(*i);
   each_output([&](int32_t i, opweld_tensor& tensor) {
     is_unsized(tensor) ? void(++unsized_) : allocate(i, tensor);
   });
@@ -41,6 +40,7 @@ void Call::run() {
   if (request_.before_kernel) request_.before_kernel(request_.host);
   each_input([&](int32_t i, opweld_tensor& tensor) { lay_out(i, tensor, layout); });
   finish(run_with_fallbacks(function_, kernel, layout, this));
+  scratch_.check();
   if (unsized_ == 0) return;
   each_output([&](int32_t i, const opweld_tensor& tensor) {
     if (is_unsized(tensor))
@@ -108,10 +108,8 @@ void Call::allocate(int32_t i, opweld_tensor& tensor) {
     core::fail(OPWELD_NO_MEMORY, "no aligned memory was given for ", param.name);
   }
   if (!(param.flags & OPWELD_PARAM_ZEROS)) return;
-  if (device.type != OPWELD_DEVICE_CPU) {
-    core::fail(OPWELD_NO_KERNEL, param.name,
-               " must start as zeros, which opweld can only write on the CPU");
-  }
+  if (device.type == OPWELD_DEVICE_CUDA)
+    return gpu_.fill(tensor.data, 0, numel(tensor) * item_size(tensor));
   memset(tensor.data, 0, numel(tensor) * item_size(tensor));
 }
 
@@ -120,6 +118,10 @@ void Call::decide_sizes(int32_t i, opweld_tensor& tensor, int32_t count, const i
   const int64_t open =
       std::count_if(tensor.shape, tensor.shape + tensor.ndim, [](int64_t n) { return n < 0; });
   if (in_parallel_) core::fail(OPWELD_FAILED, name, " was allocated inside parallel_for");
+  if (device.type == OPWELD_DEVICE_CUDA && gpu_.is_capturing()) {
+    core::fail(OPWELD_FAILED, "the kernel decides the size of ", name,
+               ", so the call cannot be captured in a CUDA graph");
+  }
   if (open == 0) core::fail(OPWELD_FAILED, name, " was allocated twice");
   if (open != count) core::fail(OPWELD_FAILED, name, " needs ", open, " sizes, got ", count);
   for (int64_t* size = tensor.shape; size < tensor.shape + tensor.ndim; ++size) {
@@ -135,6 +137,14 @@ void Call::decide_sizes(int32_t i, opweld_tensor& tensor, int32_t count, const i
   }
   allocate(i, tensor);
   --unsized_;
+}
+
+void* Call::take_scratch(size_t bytes) {
+  // Hosts keep the current device and stream per thread.
+  if (in_parallel_ && device.type != OPWELD_DEVICE_CPU)
+    core::fail(OPWELD_FAILED, "scratch memory on a GPU was taken inside parallel_for");
+  if (void* memory = scratch_.take(bytes)) return memory;
+  core::fail(OPWELD_NO_MEMORY, "no scratch memory for ", bytes, " bytes", scratch_.shortage());
 }
 
 // ---- The context's callbacks. No exception may leave them. ----
@@ -222,7 +232,10 @@ void Call::set_callbacks() {
   };
 
   scratch = [](opweld_context* raw, size_t bytes) {
-    return static_cast<Call*>(raw)->arena_.aligned(bytes);
+    Call& call = *static_cast<Call*>(raw);
+    void* memory = nullptr;
+    call.guarded([&] { memory = call.take_scratch(bytes); });
+    return memory;
   };
 }
 

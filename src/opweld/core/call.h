@@ -7,6 +7,7 @@
 #include "arena.h"
 #include "internal.h"
 #include "layout.h"
+#include "scratch.h"
 
 namespace opweld::core {
 
@@ -35,6 +36,10 @@ class Call : opweld_context {
   void infer();
   void explain();
 
+  static Call& of(opweld_context* context) { return *static_cast<Call*>(context); }
+  // For checks. A tensor on a GPU becomes a copy, in `memory`. False if it cannot be read now.
+  bool bring_to_cpu(opweld_tensor& tensor, std::unique_ptr<char[]>& memory) const;
+
  private:
   struct Interval {
     int32_t input;
@@ -60,6 +65,7 @@ class Call : opweld_context {
   void request_allocation(int32_t output, opweld_tensor& tensor);
   void allocate(int32_t output, opweld_tensor& tensor);
   void decide_sizes(int32_t output, opweld_tensor& tensor, int32_t count, const int64_t* sizes);
+  void* take_scratch(size_t bytes);
   void set_callbacks();
   template <class Body>
   opweld_status guarded(Body body);
@@ -85,6 +91,8 @@ class Call : opweld_context {
   std::atomic<opweld_status> status_{OPWELD_OK};
   std::string message_;
   Arena arena_;
+  Gpu gpu_;
+  Scratch scratch_{function_.name.c_str(), request_, device, gpu_};  // ends before gpu_ does
 };
 
 }  // namespace opweld::core

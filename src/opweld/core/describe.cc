@@ -1,4 +1,6 @@
 // Calls and kernels in words.
+#include <algorithm>
+
 #include "internal.h"
 
 namespace opweld::core {
@@ -7,11 +9,7 @@ namespace {
 constexpr int64_t kShownItems = 16;
 
 void write_key(Text& out, int32_t backend, int32_t layout, const opweld_dtype* key, int32_t count) {
-  switch (backend) {
-    case OPWELD_DEVICE_CPU: out << "(CPU"; break;
-    case OPWELD_DEVICE_CUDA: out << "(CUDA"; break;
-    default: out << "(device type " << backend;
-  }
+  out << (backend == OPWELD_DEVICE_CPU ? "(CPU" : "(CUDA");
   out << (layout == OPWELD_LAYOUT_STRIDED ? ", STRIDED" : ", CONTIGUOUS");
   for (int32_t i = 0; i < count; ++i)
     key[i].bits ? out << ", " << detail::from_abi(key[i]) : out << ", any";
@@ -95,6 +93,9 @@ Text describe_miss(const opweld_function& function, int32_t backend, int32_t lay
   }
   if (kernels.empty())
     out << "; the op has none: add one with OPWELD_KERNEL, or in Python with .kernel()";
+  const auto on_gpu = [](const Kernel& k) { return k.abi->backend == OPWELD_DEVICE_CUDA; };
+  if (backend == OPWELD_DEVICE_CUDA && std::none_of(kernels.begin(), kernels.end(), on_gpu))
+    out << "; .cu files are built only where nvcc is found and OPWELD_CUDA is not 0";
   return out;
 }
 

@@ -32,6 +32,10 @@ opweld_status proceed(const opweld_boxed_call* call) try {
   if (step.kernel) return step.kernel->run(context, step.kernel->user_data);
   return report(context, OPWELD_NO_KERNEL,
                 describe_miss(*step.function, context->device.type, step.layout, context->key));
+} catch (const Failure& failure) {
+  call->context->fail(call->context, failure.status, failure.message.data(),
+                      failure.message.size());
+  return failure.status;
 } catch (const std::bad_alloc&) {
   return OPWELD_NO_MEMORY;
 }
@@ -60,8 +64,9 @@ int64_t find_nan(const opweld_tensor& tensor) {
 }
 
 // The flat index of the first NaN, or -1.
-int64_t first_nan(const opweld_tensor& tensor) {
-  if (tensor.device.type != OPWELD_DEVICE_CPU || is_unsized(tensor)) return -1;
+int64_t first_nan(opweld_context* context, opweld_tensor tensor) {
+  std::unique_ptr<char[]> copy;
+  if (is_unsized(tensor) || !Call::of(context).bring_to_cpu(tensor, copy)) return -1;
   switch (detail::from_abi(tensor.dtype)) {
     case DType::float8_e4m3fn: return find_nan<float8_e4m3fn>(tensor);
     case DType::float8_e5m2: return find_nan<float8_e5m2>(tensor);
@@ -80,11 +85,12 @@ opweld_status check_nan(const opweld_boxed_call* call, void*) {
   opweld_context* context = call->context;
   Text cause;
   each_tensor(context->inputs, op.input_count, [&](int32_t i, const opweld_tensor& tensor) {
-    if (!cause.size() && first_nan(tensor) >= 0) cause << op.inputs[i]->name << " had one already";
+    if (!cause.size() && first_nan(context, tensor) >= 0)
+      cause << op.inputs[i]->name << " had one already";
   });
   opweld_status status = call->proceed(call);
   const auto check = [&](const opweld_tensor_param& param, const opweld_tensor& tensor) {
-    const int64_t index = status == OPWELD_OK ? first_nan(tensor) : -1;
+    const int64_t index = status == OPWELD_OK ? first_nan(context, tensor) : -1;
     if (index < 0) return;
     status = report(context, OPWELD_FAILED,
                     text(param.name, " has a NaN at flat index ", index, ", and ",
@@ -97,11 +103,6 @@ opweld_status check_nan(const opweld_boxed_call* call, void*) {
     if (op.inputs[i]->flags & OPWELD_PARAM_MUTABLE) check(*op.inputs[i], tensor);
   });
   return status;
-}
-
-bool is_set(const char* variable) {
-  const char* value = getenv(variable);
-  return value && *value && strcmp(value, "0") != 0;
 }
 
 std::atomic<const Fallback*> user_fallback{nullptr};

@@ -81,7 +81,12 @@ opweld_tensor Call::normalised(const char* name, opweld_tensor tensor) {
   strides ? void(std::copy_n(strides, tensor.ndim, tensor.strides)) : set_dense_strides(tensor);
   if (tensor.data) tensor.data = static_cast<char*>(tensor.data) + tensor.byte_offset;
   tensor.byte_offset = 0;
-  if (tensor.device.type == OPWELD_DEVICE_CPU) tensor.device.index = 0;
+  if (tensor.device.type == OPWELD_DEVICE_CPU) {
+    tensor.device.index = 0;
+  } else if (tensor.device.type != OPWELD_DEVICE_CUDA) {
+    core::fail(OPWELD_NO_KERNEL, name, " must be on the CPU or a CUDA device, got device type ",
+               tensor.device.type);
+  }
   return tensor;
 }
 
@@ -127,25 +132,33 @@ void Call::check_layout(int32_t i, const opweld_tensor& tensor, int32_t kernel_l
   if (is_mutable(i) && may_overlap_itself(tensor)) {
     refuse(param.name, " is written in place, so its elements must not share memory");
   }
-  const bool may_copy = !(param.flags & (OPWELD_PARAM_MUTABLE | OPWELD_PARAM_STRICT));
-  if (may_copy && device.type == OPWELD_DEVICE_CPU) return;
+  if (!(param.flags & (OPWELD_PARAM_MUTABLE | OPWELD_PARAM_STRICT))) return;
   const char* reason = reason_to_copy(i, tensor, kernel_layout);
   if (!reason) return;
   // A write to a copy would be lost.
   const Text problem = text(param.name, ' ', reason, ", and cannot be copied because ",
-                            is_mutable(i) ? "it is written in place"
-                            : may_copy    ? "it is not on the CPU"
-                                          : "it is declared strict");
+                            is_mutable(i) ? "it is written in place" : "it is declared strict");
   if (param.layout == OPWELD_LAYOUT_OF_KERNEL && !has_layout(tensor, kernel_layout)) {
     core::fail(OPWELD_NO_KERNEL, problem, "; make it contiguous, or add a STRIDED kernel");
   }
   refuse(problem);
 }
 
+bool Call::bring_to_cpu(opweld_tensor& tensor, std::unique_ptr<char[]>& memory) const {
+  if (device.type == OPWELD_DEVICE_CPU) return true;
+  if (gpu_.is_capturing()) return false;
+  return memory = gpu_.read(tensor), true;
+}
+
 void Call::check_values(const Interval& interval) {
+  // Reading a tensor on a GPU waits for all the work before it, so the user has to ask for that.
+  static const bool also_on_gpu = is_set("OPWELD_CHECK_VALUES");
+  if (device.type != OPWELD_DEVICE_CPU && !also_on_gpu) return;
   const opweld_arg& arg = inputs[interval.input];
   for (int64_t k = 0; k < arg.count; ++k) {
-    const opweld_tensor& tensor = arg.items[k];
+    opweld_tensor tensor = arg.items[k];
+    std::unique_ptr<char[]> copy;
+    if (!bring_to_cpu(tensor, copy)) return;
     Text value;
     const __int128 high = __int128(interval.high) - !interval.closed;
     const int64_t position = finder_for(tensor.dtype)(tensor, interval.low, high, value);
@@ -174,9 +187,11 @@ void Call::lay_out(int32_t i, opweld_tensor& tensor, int32_t kernel_layout) {
   } job{from, width, (width + step - 1) / step * step, nullptr};
   size_t bytes;
   if (!__builtin_mul_overflow(numel(tensor) / width, job.pitch * item_size(tensor), &bytes)) {
-    job.to = static_cast<char*>(arena_.aligned(bytes));
+    job.to = static_cast<char*>(scratch_.take(bytes));
   }
-  if (!job.to) core::fail(OPWELD_NO_MEMORY, "out of memory for a copy of ", op_.inputs[i]->name);
+  if (!job.to)
+    core::fail(OPWELD_NO_MEMORY, "out of memory for a copy of ", op_.inputs[i]->name,
+               scratch_.shortage());
 
   const opweld_task task = [](int64_t begin, int64_t end, void* closure) {
     const Copy& copy = *static_cast<Copy*>(closure);
@@ -187,7 +202,16 @@ void Call::lay_out(int32_t i, opweld_tensor& tensor, int32_t kernel_layout) {
       begin = stop;
     }
   };
-  finish(parallel_for(this, numel(tensor), kCopyGrain, task, &job));
+  if (device.type == OPWELD_DEVICE_CPU) {
+    finish(parallel_for(this, numel(tensor), kCopyGrain, task, &job));
+  } else {
+    int64_t strides[OPWELD_MAX_RANK], stride = 1;
+    for (int d = from.ndim - 1; d >= 0; --d) {
+      strides[d] = stride;
+      stride *= d == from.ndim - 1 ? job.pitch : from.shape[d];
+    }
+    gpu_.copy(from, job.to, strides);
+  }
   tensor.data = job.to;
   set_strides(tensor, layout);
   for (int d = 0; job.pitch != width && d + 1 < tensor.ndim; ++d) {

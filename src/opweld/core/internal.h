@@ -3,6 +3,7 @@
 #define OPWELD_CORE_INTERNAL_H_
 
 #include <atomic>
+#include <cstdlib>
 #include <deque>
 #include <string>
 #include <vector>
@@ -53,6 +54,12 @@ template <class... Parts>
 }
 
 void set_last_error(const Text& message);
+
+// Whether an environment variable turns something on.
+inline bool is_set(const char* variable) {
+  const char* value = getenv(variable);
+  return value && *value && strcmp(value, "0") != 0;
+}
 
 // attrs.cc: the request's attributes in the spec's order, typed, with defaults filled in.
 const opweld_value* resolve_attrs(const opweld_op& op, const opweld_request& request, Arena& arena);

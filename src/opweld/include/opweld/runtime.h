@@ -97,6 +97,22 @@ typedef opweld_status (*opweld_fallback)(const opweld_boxed_call*, void* user_da
 /* Sends every call in the process to `fallback`, which proceeds or computes. NULL ends that. */
 OPWELD_EXPORT void opweld_set_fallback(opweld_fallback fallback, void* user_data);
 
+/* The state of opweld's own pool of scratch memory on one device. Set struct_size. */
+typedef struct {
+  size_t struct_size;
+  uint64_t in_use;       /* bytes, in blocks that calls hold */
+  uint64_t pending;      /* the part of in_use whose calls have returned, but not their streams */
+  uint64_t peak;         /* of in_use */
+  uint64_t reserved;     /* bytes taken from the system */
+  uint64_t limit;        /* on reserved */
+  uint64_t allocations;  /* blocks given out so far */
+  uint64_t reservations; /* times that the system gave memory */
+} opweld_scratch_counts;
+
+OPWELD_EXPORT opweld_status opweld_scratch_stats(opweld_device, opweld_scratch_counts*);
+/* Returns the pool's unused memory to the system. */
+OPWELD_EXPORT opweld_status opweld_scratch_trim(opweld_device);
+
 /* Why the last failure on this thread happened. Valid until the thread's next failure. */
 OPWELD_EXPORT const char* opweld_last_error(void);
 

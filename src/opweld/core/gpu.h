@@ -1,0 +1,57 @@
+// What the core itself does on a GPU. A failure of the driver ends the call.
+#ifndef OPWELD_CORE_GPU_H_
+#define OPWELD_CORE_GPU_H_
+
+#include <memory>
+
+#include "driver.h"
+#include "opweld/abi.h"
+
+namespace opweld::core {
+
+inline constexpr int kMostGpus = 256;
+
+// One device and one stream, during one call. All work goes on that stream.
+class Gpu {
+ public:
+  Gpu() = default;
+  Gpu(const Gpu&) = delete;
+  ~Gpu() {
+    if (pushed_) leave();
+  }
+
+  // Makes the device current until this is destroyed. With no driver there is nothing to switch,
+  // and only the functions below fail.
+  void enter(int32_t index, void* stream);
+
+  bool is_capturing() const;
+  void synchronise() const;
+  void fill(void* data, unsigned char byte, size_t bytes) const;
+  // Waits for the stream, which must not be capturing.
+  void read(const void* data, size_t bytes, void* to) const;
+  // The same, for a tensor, which is changed to describe the copy that the result holds.
+  std::unique_ptr<char[]> read(opweld_tensor& tensor) const;
+  // `to` is for the same shape, with the strides given. `from` may have any alignment.
+  void copy(const opweld_tensor& from, void* to, const int64_t* to_strides) const;
+  // Calls `done` on one of the driver's threads when the work so far has ended. False if it won't.
+  bool notify(void (*done)(void*), void* argument) const noexcept;
+
+  // Memory that the graph being captured owns, and gets anew on each replay. Null if there is none.
+  void* allocate_in_graph(size_t bytes) const;
+  void free_in_graph(void* data) const noexcept;
+
+  // On the current device. Neither disturbs a capture on another thread.
+  static void* allocate(size_t bytes);
+  static void free(void* data, size_t bytes);
+
+ private:
+  void leave() noexcept;
+
+  int32_t index_ = 0;
+  CUstream_st* stream_ = nullptr;
+  bool pushed_ = false;
+};
+
+}  // namespace opweld::core
+
+#endif  // OPWELD_CORE_GPU_H_
