@@ -115,7 +115,7 @@ MISTAKES = [
     ("validator {\n assert x.rank > 0 // §positive\n }", "unknown name", "two spaces"),
     ("validator {\n assert x.rank == x.numel  §// 2\n }", "division or a comment", "one space"),
     ("§assert x.rank > 0", "expected a declaration", "validator {"),
-    ("§version 2", "not supported by this release", ""),
+    ("version §0", "0 is not a version", "use 1 to 255"),
     ("output z : tensor[§M]", "unknown name 'M'", "cannot be inferred"),
     ("output §z : tensor[...]", "shape of 'z' cannot be inferred", "no required input"),
     ("input b : tensor[M]?  output z : tensor[§M]", "'M' cannot be used", "only optional inputs"),

@@ -10,7 +10,7 @@ BACKENDS = {"CPU": 1, "CUDA": 2}
 KERNEL_LAYOUTS = ("CONTIGUOUS", "STRIDED")
 TENSOR_LAYOUTS = {None: -1, "contiguous": 0, "strided": 1, "rows": 2, "channels_last": 3}
 VALUE_KINDS = ("none", "int", "float", "bool", "string", "enum", "dtype", "list")
-OPTIONAL, LIST, MUTABLE, STRICT, ZEROS = (1 << bit for bit in range(5))
+OPTIONAL, LIST, MUTABLE, STRICT, ZEROS, TUNABLE = (1 << bit for bit in range(6))
 OP_VIEW = 1
 
 _i32, _i64, _text, _address, _to = c.c_int32, c.c_int64, c.c_char_p, c.c_void_p, c.POINTER
@@ -65,12 +65,18 @@ TensorParam = _sized(
 )
 AttrParam = _sized(
     "opweld_attr_param", name=_text, flags=c.c_uint32, kind=_i32, list_depth=_i32,
-    members=_to(_text), default_value=_to(Value),
+    members=_to(_text), default_value=_to(Value), number=_i32,
+)  # fmt: skip
+Upgrade = _callback(_to(Context), _to(Value), _address)
+Version = _sized(
+    "opweld_version", input_count=_i32, attr_count=_i32, attrs=_to(_to(AttrParam)), writable=_i32,
+    upgrade=Upgrade, user_data=_address,
 )  # fmt: skip
 Op = _sized(
     "opweld_op", name=_text, flags=c.c_uint32, input_count=_i32, output_count=_i32, attr_count=_i32,
     key_count=_i32, inputs=_to(_to(TensorParam)), outputs=_to(_to(TensorParam)),
     attrs=_to(_to(AttrParam)), prepare=Step, user_data=_address, signature=_text,
+    version=_i32, history=_to(_to(Version)), reserved_numbers=_to(_i32), reserved_names=_to(_text),
 )  # fmt: skip
 Kernel = _sized(
     "opweld_kernel", op=_text, backend=_i32, layout=_i32, key=_to(Dtype), run=Step,
@@ -103,6 +109,10 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "opweld_infer": (_i32, _address, _to(Request)),
     "opweld_explain": (_i32, _address, _to(Request), _to(_text)),
     "opweld_set_fallback": (None, _address, _address),
+    "opweld_decode": (_i32, _address, _text, c.c_size_t, _to(_address)),
+    "opweld_upgrade": (_i32, _address, _i32, _i32, _to(_text), _to(Value), _to(_address)),
+    "opweld_attrs_values": (_to(Value), _address),
+    "opweld_attrs_free": (None, _address),
     "opweld_last_error": (_text,),
     "opweld_isa": (_text,),
     "opweld_dtype_name": (_text, Dtype),

@@ -1,6 +1,5 @@
 // Checks a caller's attributes against their declared types. spec/values.py has the same wording.
-#include "arena.h"
-#include "internal.h"
+#include "stored.h"
 
 namespace opweld::core {
 namespace {
@@ -85,6 +84,10 @@ int32_t position_of(const opweld_op& op, const char* name) {
 }
 
 }  // namespace
+
+opweld_value resolve_attr(const opweld_attr_param& param, const opweld_value& value, Arena& arena) {
+  return resolve(param, param.list_depth, nullptr, value, arena);
+}
 
 const opweld_value* resolve_attrs(const opweld_op& op, const opweld_request& request,
                                   Arena& arena) {

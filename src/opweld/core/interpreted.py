@@ -6,22 +6,25 @@ import ctypes as c
 import functools
 import json
 import os
+import threading
+from collections.abc import Callable
 from typing import Any
 
 from opweld._errors import BuildError, ValidationError
 from opweld._version import MANIFEST_FORMAT
 from opweld.core import abi, marshal
 from opweld.core.binding import Module, last_error, runtime
-from opweld.spec import limits
+from opweld.spec import history, limits
 from opweld.spec import model as m
 from opweld.spec.evaluate import evaluate
 from opweld.spec.read import read_package
 from opweld.spec.to_json import package_to_json, signature_of
 from opweld.spec.validate import CheckedCall, OpenSize
-from opweld.spec.values import TensorInfo
+from opweld.spec.values import Refusal, TensorInfo
 
 ISA = "python"
 _libraries: list[Any] = []  # the core points into them for good
+_upgraded = threading.local()  # values that the core copies once an upgrade has returned
 
 
 @functools.cache
@@ -63,14 +66,8 @@ def _op(package: str, op: m.Op) -> Any:
                 context.declare_output(pointer, i, marshal.DTYPES[info.dtype], len(shape), shape)
         return abi.OK
 
-    def guarded(pointer: Any, _: Any) -> int:
-        try:
-            return prepare(pointer)
-        except ValidationError as error:  # the core adds the op's name
-            return marshal.fail(pointer, abi.INVALID, str(error).partition(": ")[2])
-        except BaseException as error:  # ctypes would only print it
-            return marshal.fail(pointer, abi.FAILED, repr(error))
-
+    numbers = [item for item in op.reserved if isinstance(item, int)]
+    names = [item.encode() for item in op.reserved if isinstance(item, str)]
     return abi.make(
         abi.Op,
         op.name.encode(),
@@ -79,8 +76,49 @@ def _op(package: str, op: m.Op) -> Any:
         abi.pointers(abi.TensorParam, list(map(_tensor_param, op.inputs))),
         abi.pointers(abi.TensorParam, list(map(_tensor_param, op.outputs))),
         abi.pointers(abi.AttrParam, list(map(_attr_param, op.attrs))),
-        abi.Step(guarded),
+        abi.Step(_guarded(prepare)),
         signature=signature_of(op).encode(),
+        version=op.version,
+        history=abi.pointers(abi.Version, [_version(op, old) for old in op.history]),
+        reserved_numbers=abi.array(c.c_int32, [*numbers, 0]),
+        reserved_names=abi.array(c.c_char_p, [*names, None]),
+    )
+
+
+def _guarded(step: Callable[..., int]) -> Callable[..., int]:
+    def guarded(pointer: Any, *rest: Any) -> int:
+        try:
+            return step(pointer, *rest[:-1])
+        except Refusal as refusal:
+            return marshal.fail(pointer, abi.INVALID, str(refusal))
+        except ValidationError as error:  # the core adds the op's name
+            return marshal.fail(pointer, abi.INVALID, str(error).partition(": ")[2])
+        except BaseException as error:  # ctypes would only print it
+            return marshal.fail(pointer, abi.FAILED, repr(error))
+
+    return guarded
+
+
+def _version(op: m.Op, old: m.OldVersion) -> Any:
+    before, after = history.signature(op, old.version), history.attrs_of(op, old.version + 1)
+
+    def upgrade(pointer: Any, results: Any) -> int:
+        values = marshal.read_attrs(pointer.contents.attrs, before)
+        found = history.computed(old, {a.name: v for a, v in zip(old.attrs, values, strict=True)})
+        _upgraded.values = kept = []
+        for i, attr in enumerate(after):
+            if attr.name in found:
+                kept.append(marshal.write_value(found[attr.name], attr.type))
+                c.memmove(c.byref(results[i]), c.byref(kept[-1]), c.sizeof(abi.Value))
+        return abi.OK
+
+    return abi.make(
+        abi.Version,
+        len(before.inputs),
+        len(old.attrs),
+        abi.pointers(abi.AttrParam, list(map(_attr_param, old.attrs))),
+        old.writable,
+        abi.Upgrade(_guarded(upgrade)),
     )
 
 
@@ -104,9 +142,10 @@ def _attr_param(attr: m.Attr) -> Any:
     return abi.make(
         abi.AttrParam,
         attr.name.encode(),
-        abi.OPTIONAL * attr.type.optional,
+        abi.OPTIONAL * attr.type.optional | abi.TUNABLE * bool(attr.tunable),
         abi.VALUE_KINDS.index(inner.kind),
         attr.type.depth,
         members if inner.members else None,
         c.pointer(marshal.write_value(attr.default, attr.type)) if attr.has_default else None,
+        attr.number,
     )

@@ -91,6 +91,12 @@ class ExprWriter:
                 return self._call(function, node, args)
         raise AssertionError(f"not a checked expression: {node}")
 
+    def describe(self, formula: e.Formula) -> str:
+        """An rt::Formula: the text, and the values that a refusal shows."""
+        shown = e.shown_values(formula.tree).items()
+        values = ", ".join(f'{{"{label}", {self.write(node)}}}' for label, node in shown)
+        return f"{{{cpp_text.string(formula.text)}, {{{values}}}}}"
+
     def _operand(self, node: e.Expr) -> str:
         text = self.write(node)
         is_infix = isinstance(node, e.Binary) and _function(node) is None

@@ -178,9 +178,7 @@ class _Validator:
         )
 
     def _described(self, formula: e.Formula) -> str:
-        shown = e.shown_values(formula.tree).items()
-        values = ", ".join(f'{{"{label}", {self.writer.write(node)}}}' for label, node in shown)
-        return f"{{{string(formula.text)}, {{{values}}}}}"
+        return self.writer.describe(formula)
 
     def _computed(self, formula: e.Formula) -> str:
         return f"[&] {{ return {self.writer.write(formula.tree)}; }}"

@@ -12,7 +12,8 @@ from opweld.spec import expr as e
 from opweld.spec import model as m
 from opweld.spec.diagnostics import Report, suggest
 from opweld.spec.evaluate import Fault, evaluate
-from opweld.spec.types import BOOL, Type
+from opweld.spec.source import Span
+from opweld.spec.types import BOOL, Type, list_of
 from opweld.spec.values import Refusal, coerce, show
 
 
@@ -21,17 +22,53 @@ def check_attrs(op: m.Op, report: Report) -> tuple[m.Attr, ...]:
     checked = []
     for position, attr in enumerate(op.attrs, start=1):
         number = position if attr.number is None else attr.number
-        if not 1 <= number <= limits.FIELD_NUMBER or number in limits.RESERVED_FIELD_NUMBERS:
-            hint = f"use 1 to {limits.FIELD_NUMBER}, outside 19000 to 19999"
-            report.error(f"@{number} is not a valid field number", attr.span, hint)
-        elif number in owners and op.damaged is None:
-            taken = {other.number for other in op.attrs} | owners.keys()
+        clash = number in owners or number in op.reserved
+        if check_number(number, attr.span, report) and clash and op.damaged is None:
+            taken = {other.number for other in op.attrs} | {*owners, *op.reserved}
             free = next(n for n in range(1, len(taken) + 2) if n not in taken)
-            hint = f"'{owners[number]}' has it; give '{attr.name}' @{free}"
-            report.error(f"duplicate field number @{number}", attr.span, hint)
+            fix = f"give '{attr.name}' @{free}"
+            if number in owners:
+                hint = f"'{owners[number]}' has it; {fix}"
+                report.error(f"duplicate field number @{number}", attr.span, hint)
+            else:
+                report.error(f"field number @{number} is reserved", attr.span, fix)
         owners.setdefault(number, attr.name)
-        checked.append(_with_default(replace(attr, number=number), report))
+        checked.append(with_values(replace(attr, number=number), report))
     return tuple(checked)
+
+
+def check_number(number: int, span: Span, report: Report) -> bool:
+    valid = 1 <= number <= limits.FIELD_NUMBER and number not in limits.RESERVED_FIELD_NUMBERS
+    if not valid:
+        hint = f"use 1 to {limits.FIELD_NUMBER}, outside 19000 to 19999"
+        report.error(f"@{number} is not a valid field number", span, hint)
+    return valid
+
+
+def with_values(attr: m.Attr, report: Report) -> m.Attr:
+    """The attribute with its default and its values to tune over."""
+    needs_default = attr.written_default is None and not attr.type.optional
+    if attr.deprecated is not None and needs_default:
+        hint = "give it one, so that callers can stop passing it"
+        report.error(f"'{attr.name}' is deprecated but has no default", attr.span, hint)
+    attr, written = _with_default(attr, report), attr.written_tunable
+    if written is None:
+        return attr
+    if needs_default:
+        hint = "give it one, for calls that have not been tuned"
+        report.error(f"'{attr.name}' is tunable but has no default", attr.span, hint)
+    hint = "list the values to try, each once: tunable [16, 32, 64]"
+    if attr.type.symbolic or attr.type.kind not in ("int", "float", "bool", "enum"):
+        report.error(f"cannot tune a {attr.type}", attr.span, "use an int, float, bool or enum")
+        return attr
+    try:
+        choices = coerce("tunable", _plain(written, attr.type), list_of(attr.type.required))
+    except Refusal as refusal:
+        report.error(f"bad values to tune: {refusal}", written.span, hint)
+        return attr
+    if not choices or len(set(choices)) < len(choices):
+        report.error("a value to tune is repeated" if choices else "no values", written.span, hint)
+    return replace(attr, tunable=tuple(choices))
 
 
 def _with_default(attr: m.Attr, report: Report) -> m.Attr:

@@ -9,6 +9,7 @@ from opweld.spec import expr as e
 from opweld.spec import model as m
 from opweld.spec.check_attrs import check_attrs, check_defaults_against_rules
 from opweld.spec.check_expr import ExprChecker, Scope
+from opweld.spec.check_history import check_history
 from opweld.spec.check_tensors import ViewChecker
 from opweld.spec.check_traits import check_traits
 from opweld.spec.diagnostics import Report, suggest
@@ -38,6 +39,8 @@ class _OpChecker:
         items: tuple[m.TypeVar | m.Tensor | m.Attr, ...] = (*op.type_vars, *op.params, *op.outputs)
         for item in sorted(items, key=lambda item: item.span.start):
             self._declare(item.name, item.span)
+        for rename in (rename for attr in op.attrs for rename in attr.renames):
+            self._declare(rename.name, rename.span)  # callers may still write it
         self._check_outline()
         self.op = op = replace(op, attrs=check_attrs(op, self.report))
         inputs = tuple(self._bind(tensor) for tensor in op.inputs)
@@ -51,6 +54,7 @@ class _OpChecker:
         op = replace(op, outputs=outputs, assertions=assertions)
         check_traits(op, self.report)
         check_defaults_against_rules(op, self.report)
+        op = check_history(op, self.report)
         results = {output.name: output.type for output in outputs}
         barred = {name: why for name, why in scope.barred.items() if name not in results}
         return op, replace(scope, types={**scope.types, **results}, barred=barred)

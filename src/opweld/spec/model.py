@@ -90,6 +90,7 @@ class Tensor(Node):
     seed: bool = False  # an int64 scalar that the host draws unless the caller gives one
     accumulated: bool = False  # `tensor<acc(T)>`: the dtype that one computes in for T
     loop: Loop | None = None
+    since: int = 1  # the version that added it
 
     # The traits that may follow the type.
     layout: Word | None = None  # None: the kernel's for an input, contiguous for an output
@@ -165,6 +166,14 @@ class Tensor(Node):
 
 
 @dataclass(frozen=True)
+class Rename(Node):
+    """`renamed from name in version`: the versions before that one used this name."""
+
+    name: str
+    version: int
+
+
+@dataclass(frozen=True)
 class Attr(Node):
     name: str
     type: Type
@@ -173,6 +182,11 @@ class Attr(Node):
     doc: str = ""
     has_default: bool = False  # set by the checker, as is `default`
     default: Any = None
+    since: int = 1  # the version that added it
+    renames: tuple[Rename, ...] = ()
+    deprecated: str | None = None  # the advice, which may be empty
+    written_tunable: Expr | None = field(default=None, compare=False)
+    tunable: tuple[Any, ...] = ()  # the values that `opweld tune` tries; set by the checker
 
 
 @dataclass(frozen=True)
@@ -208,6 +222,41 @@ class Batch(Node):
 
 
 @dataclass(frozen=True)
+class Reservation(Node):
+    """A field number or a name that no attribute may have again."""
+
+    item: int | str
+
+
+@dataclass(frozen=True)
+class Upgrade(Node):
+    """`upgrade from version { ... }`, as written: how that version differs from the next."""
+
+    version: int
+    attrs: tuple[Attr, ...] = ()
+    order: tuple[Word, ...] = ()
+    assertions: tuple[Assertion, ...] = ()
+    rules: tuple[Rule, ...] = ()
+
+
+@dataclass(frozen=True)
+class OldVersion:
+    """An earlier version in full, as the checker works it out.
+
+    `rules` compute attributes of the next version, by name. Any other attribute takes the value
+    that has its number here, or else its default.
+    """
+
+    version: int
+    attrs: tuple[Attr, ...]
+    assertions: tuple[Assertion, ...]
+    rules: tuple[tuple[str, Formula], ...]
+    # False if the spec is silent on why the next version exists: then its meaning changed, and
+    # none of its calls may be written as this version.
+    writable: bool
+
+
+@dataclass(frozen=True)
 class Op(Node):
     name: str
     doc: str = ""
@@ -223,6 +272,11 @@ class Op(Node):
     autocast: Word | None = None
     effect: bool = False
     nondeterministic: bool = False
+    version: int = 1
+    deprecated: str | None = None  # the advice, which may be empty
+    reservations: tuple[Reservation, ...] = ()
+    upgrades: tuple[Upgrade, ...] = ()
+    history: tuple[OldVersion, ...] = field(default=(), compare=False)  # from version 1 on
     # Names in statements that did not parse. They already have a diagnostic.
     damaged: frozenset[str] | None = field(default=None, compare=False)
 
@@ -233,6 +287,10 @@ class Op(Node):
     @cached_property
     def params(self) -> tuple[Tensor | Attr, ...]:
         return (*self.inputs, *self.attrs)
+
+    @cached_property
+    def reserved(self) -> tuple[int | str, ...]:
+        return tuple(reservation.item for reservation in self.reservations)
 
     @cached_property
     def dispatch_key(self) -> dict[str, tuple[str, ...]]:

@@ -32,10 +32,18 @@ _OP = {
     "autocast": str,
     "effect": bool,
     "nondeterministic": bool,
+    "version": int,
+    "deprecated": object,
+    "reserved": list,
+    "upgrades": list,
 }
 _OUTPUT = {"name": str, "index": int, "type": str, "traits": str, "doc": str}
-_INPUT = {**_OUTPUT, "inout": bool}
-_ATTR = {"name": str, "type": str, "default": object, "number": int, "doc": str}
+_INPUT = {**_OUTPUT, "inout": bool, "since": int}
+_ATTR = {
+    "name": str, "type": str, "default": object, "number": int, "doc": str,
+    "since": int, "renamed": list, "deprecated": object, "tunable": list,
+}
+_UPGRADE = {"from": int, **dict.fromkeys(("attrs", "order", "validators", "rules"), list)}
 
 
 def parse_json(source: Source, report: Report) -> File:
@@ -106,14 +114,7 @@ class _Reader:
     def _op_from(self, fields: _Fields) -> m.Op:
         name, errors = _word(fields["op_type"]), len(self.report)
         self.lost = set()
-        for key, node in fields.items():
-            if isinstance(node.value, list | dict) and len(node.value) > limits.DECLARATIONS:
-                hint = f"the limit is {limits.DECLARATIONS}"
-                raise SyntaxProblem(f"too many entries in '{key}'", node.span, hint)
-
-        def rules(key: str) -> tuple[m.Rule, ...]:
-            return tuple(self._each(fields.get(key), lambda n: _embedded(n, parse_parts.rule)))
-
+        _limit_entries(fields)
         op = m.Op(
             name.text,
             _get(fields, "doc", ""),
@@ -123,15 +124,38 @@ class _Reader:
             self._tensors(fields.get("outputs"), _OUTPUT),
             tuple(self._each(fields.get("attrs"), self._attr)),
             tuple(self._each(fields.get("validators"), self._assertion)),
-            rules("grads"),
-            rules("tangents"),
+            self._rules(fields.get("grads")),
+            self._rules(fields.get("tangents")),
             self._optional(fields.get("batch"), lambda n: _embedded(n, parse_parts.batch)),
             self._optional(fields.get("autocast"), _word),
             _get(fields, "effect", False),
             _get(fields, "nondeterministic", False),
+            _version(fields, "version"),
+            _advice(fields),
+            tuple(self._each(fields.get("reserved"), _reservation)),
+            tuple(self._each(fields.get("upgrades"), self._upgrade)),
             span=name.span,
         )
         return replace(op, damaged=frozenset(self.lost)) if len(self.report) > errors else op
+
+    def _rules(self, items: Json | None) -> tuple[m.Rule, ...]:
+        return tuple(self._each(items, lambda node: _embedded(node, parse_parts.rule)))
+
+    def _upgrade(self, node: Json) -> m.Upgrade:
+        fields = self._fields(node, _UPGRADE, "from")
+        _limit_entries(fields)
+        return m.Upgrade(
+            _version(fields, "from"),
+            tuple(self._each(fields.get("attrs"), self._attr)),
+            tuple(self._each(fields.get("order"), _word)),
+            tuple(self._each(fields.get("validators"), self._assertion)),
+            self._rules(fields.get("rules")),
+            span=fields["from"].span,
+        )
+
+    def _rename(self, node: Json) -> m.Rename:
+        fields = self._fields(node, {"from": str, "in": int}, "from", "in")
+        return m.Rename(fields["from"].value, _version(fields, "in"), span=fields["from"].span)
 
     def _type_var(self, name: Json, choices: Json) -> m.TypeVar:
         if not isinstance(choices.value, list) or not choices.value:
@@ -156,7 +180,8 @@ class _Reader:
                 hint = f"use each index from 0 to {count - 1} once"
                 raise SyntaxProblem(f"{what} index {index}", fields.get("index", node).span, hint)
             doc, mutable = _get(fields, "doc", ""), _get(fields, "inout", False)
-            by_index[index] = replace(tensor, doc=doc, mutable=mutable)
+            since = _version(fields, "since")
+            by_index[index] = replace(tensor, doc=doc, mutable=mutable, since=since)
 
         list(self._each(items, read))
         return tuple(by_index[index] for index in sorted(by_index))
@@ -164,13 +189,18 @@ class _Reader:
     def _attr(self, node: Json) -> m.Attr:
         fields = self._fields(node, _ATTR, "name", "type")
         declared = _embedded(fields["type"], parse_parts.attr_type)
-        default = fields.get("default")
+        default, tunable = fields.get("default"), fields.get("tunable")
+        floats = declared.innermost.kind == "float"
         return m.Attr(
             fields["name"].value,
             declared,
-            _literal(default, floats=declared.innermost.kind == "float") if default else None,
+            _literal(default, floats=floats) if default else None,
             _get(fields, "number", None),
             _get(fields, "doc", ""),
+            since=_version(fields, "since"),
+            renames=tuple(self._each(fields.get("renamed"), self._rename)),
+            deprecated=_advice(fields),
+            written_tunable=_literal(tunable, floats=floats) if tunable else None,
             span=fields["name"].span,
         )
 
@@ -182,6 +212,31 @@ class _Reader:
 
 def _get(fields: _Fields, name: str, otherwise: Any) -> Any:
     return fields[name].value if name in fields else otherwise
+
+
+def _limit_entries(fields: _Fields) -> None:
+    for key, node in fields.items():
+        if isinstance(node.value, list | dict) and len(node.value) > limits.DECLARATIONS:
+            hint = f"the limit is {limits.DECLARATIONS}"
+            raise SyntaxProblem(f"too many entries in '{key}'", node.span, hint)
+
+
+def _version(fields: _Fields, name: str) -> int:
+    node = fields.get(name)
+    return parse_parts.checked_version(node.value, node.span) if node else 1
+
+
+def _advice(fields: _Fields) -> str | None:
+    value = _get(fields, "deprecated", None)
+    if value is None or isinstance(value, bool):
+        return "" if value else None
+    return _word(fields["deprecated"]).text
+
+
+def _reservation(node: Json) -> m.Reservation:
+    if type(node.value) not in (int, str):
+        raise SyntaxProblem("expected a field number or a name", node.span, 'write [3, "old_name"]')
+    return m.Reservation(node.value, span=node.span)
 
 
 def _word(node: Json) -> m.Word:

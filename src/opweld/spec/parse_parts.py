@@ -8,8 +8,9 @@ from typing import Any
 from opweld.spec import limits, names, types
 from opweld.spec.cursor import Cursor, SyntaxProblem
 from opweld.spec.diagnostics import suggest
-from opweld.spec.model import Batch, Dim, Interval, Loop, Rule, Tensor, Word
-from opweld.spec.parse_expr import formula, operand
+from opweld.spec.model import Batch, Dim, Interval, Loop, Reservation, Rule, Tensor, Word
+from opweld.spec.parse_expr import formula, operand, string
+from opweld.spec.source import Span
 
 _SCALARS = {
     str(t): t for t in (types.INT, types.SYMINT, types.FLOAT, types.BOOL, types.STRING, types.DTYPE)
@@ -86,6 +87,26 @@ def whole_number(cursor: Cursor, what: str, hint: str) -> int:
     if not (cursor.token.text.isascii() and cursor.token.text.isdigit()):
         raise cursor.unexpected(what, hint)
     return int(cursor.take().text.lstrip("0")[:20] or 0)
+
+
+def version(cursor: Cursor, hint: str) -> int:
+    span = cursor.span()
+    return checked_version(whole_number(cursor, "a version", hint), span)
+
+
+def checked_version(number: int, span: Span) -> int:
+    if not 1 <= number <= limits.VERSION:
+        raise SyntaxProblem(f"{number} is not a version", span, f"use 1 to {limits.VERSION}")
+    return number
+
+
+def reservation(cursor: Cursor) -> Reservation:
+    hint, span = "write: reserved @3, old_name", cursor.span()
+    if cursor.accept("@", right=True) or cursor.token.kind == "number":
+        return Reservation(whole_number(cursor, "a field number", hint), span=cursor.since(span))
+    if cursor.token.kind == "string":
+        return Reservation(string(cursor), span=span)
+    return Reservation(cursor.word("a field number or a name", hint).text, span=span)
 
 
 def _interval(cursor: Cursor) -> Interval:

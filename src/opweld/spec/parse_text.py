@@ -16,8 +16,9 @@ _TOP_WORDS = ("package", "op", "internal")
 _OP_WORDS = (
     *("type", "input", "inout", "output", "attr", "validator"),
     *("grad", "tangent", "batch", "autocast", "effect", "nondeterministic"),
+    *("version", "deprecated", "reserved", "upgrade"),
 )
-_EVOLUTION_WORDS = ("version", "since", "deprecated", "reserved", "upgrade")
+_ATTR_MARKS = ("since", "renamed", "deprecated", "tunable")
 
 
 @dataclass
@@ -40,6 +41,8 @@ class _Parser:
         self.report = report
         self.result = File()
         self.op: m.Op  # the op being read
+        self.upgrade: m.Upgrade  # the block being read
+        self.has_version = False
 
     def file(self) -> File:
         cursor = self.cursor
@@ -109,7 +112,8 @@ class _Parser:
         cursor.expect("op", suggest(cursor.token.text, _TOP_WORDS, hint))
         name = cursor.word("the op's name", hint)
         self.op = m.Op(name.text, doc, internal, span=name.span)
-        self._block(self._op_statement, (*_OP_WORDS, *_TOP_WORDS, *_EVOLUTION_WORDS), _TOP_WORDS)
+        self.has_version = False
+        self._block(self._op_statement, (*_OP_WORDS, *_TOP_WORDS), _TOP_WORDS)
         self._refuse_doubtful_comments()
         self.result.ops.append(self.op)
 
@@ -151,7 +155,7 @@ class _Parser:
                 self.op = replace(op, attrs=(*op.attrs, self._attr(doc)))
             case "validator":
                 outer = (*_OP_WORDS, *_TOP_WORDS)
-                self._block(self._assertion, ("assert", *outer), outer)
+                self._block(self._validator_statement, ("assert", *outer), outer)
             case "grad":
                 self.op = replace(op, grads=(*op.grads, parse_parts.rule(cursor)))
             case "tangent":
@@ -165,21 +169,37 @@ class _Parser:
                 self.op = replace(op, effect=True)
             case "nondeterministic" if not op.nondeterministic:
                 self.op = replace(op, nondeterministic=True)
+            case "version" if not self.has_version:
+                self.op = replace(op, version=parse_parts.version(cursor, "write: version 2"))
+                self.has_version = True
+            case "deprecated" if op.deprecated is None:
+                if op.inputs or op.outputs or op.attrs:
+                    hint = "put it on an attribute's line, or for the whole op, above the inputs"
+                    raise SyntaxProblem("it is unclear what is deprecated", keyword.span, hint)
+                self.op = replace(op, deprecated=self._advice())
+            case "reserved":
+                items = cursor.separated(lambda: parse_parts.reservation(cursor))
+                self.op = replace(op, reservations=(*op.reservations, *items))
+            case "upgrade":
+                hint = "write: upgrade from 1 { ... }"
+                cursor.expect("from", hint)
+                self.upgrade = m.Upgrade(parse_parts.version(cursor, hint), span=keyword.span)
+                self._block(self._upgrade_statement, ("attr", "assert", "order"), ())
+                self.op = replace(self.op, upgrades=(*op.upgrades, self.upgrade))
             case _:
                 raise SyntaxProblem(f"duplicate '{keyword.text}'", keyword.span, "keep one")
 
     def _not_a_statement(self) -> SyntaxProblem:
         cursor = self.cursor
-        if cursor.at(*_EVOLUTION_WORDS):
-            message = f"'{cursor.token.text}' is not supported by this release of opweld"
-            return SyntaxProblem(message, cursor.span(), "remove it")
         hint = suggest(
             cursor.token.text,
-            (*_OP_WORDS, *parse_parts.TRAITS),
+            (*_OP_WORDS, *parse_parts.TRAITS, *_ATTR_MARKS),
             "an op has " + ", ".join(_OP_WORDS),
         )
         if cursor.at("assert"):
             hint = "put it in a block: validator { assert ... }"
+        elif cursor.at(*_ATTR_MARKS):
+            hint = "it follows an attribute: attr tile : int = 8 @1 since 2 tunable [8, 16]"
         return cursor.unexpected("a declaration", hint)
 
     def _declared_name(self, hint: str) -> m.Word:
@@ -196,6 +216,9 @@ class _Parser:
     def _tensor(self, doc: str) -> m.Tensor:
         tensor = parse_parts.tensor(self.cursor, self._declared_name("write: input x : tensor"))
         tensor = parse_parts.traits(self.cursor, tensor)
+        if self.cursor.accept("since"):
+            tensor = replace(tensor, since=parse_parts.version(self.cursor, "write: since 2"))
+            tensor = parse_parts.traits(self.cursor, tensor)
         return replace(tensor, doc=doc or self._trailing_doc())
 
     def _attr(self, doc: str) -> m.Attr:
@@ -206,10 +229,57 @@ class _Parser:
         number = None
         if cursor.accept("@", right=True):
             number = parse_parts.whole_number(cursor, "a field number", hint)
-        doc = doc or self._trailing_doc()
-        return m.Attr(name.text, declared, default, number, doc, span=name.span)
+        attr = self._marks(m.Attr(name.text, declared, default, number, span=name.span))
+        return replace(attr, doc=doc or self._trailing_doc())
 
-    def _assertion(self) -> None:
+    def _marks(self, attr: m.Attr) -> m.Attr:
+        cursor, seen = self.cursor, set()
+        while cursor.at(*_ATTR_MARKS) and cursor.peek().text != "=":
+            if cursor.at("deprecated") and cursor.at_line_start():
+                break
+            mark = cursor.word("", "")
+            if mark.text in seen:
+                raise SyntaxProblem(f"duplicate '{mark.text}'", mark.span, "keep one")
+            if mark.text == "renamed":
+                hint = "write: renamed from old_name in 2"
+                cursor.expect("from", hint)
+                old = cursor.word("the old name", hint)
+                cursor.expect("in", hint)
+                rename = m.Rename(old.text, parse_parts.version(cursor, hint), span=old.span)
+                attr = replace(attr, renames=(*attr.renames, rename))
+                continue
+            seen.add(mark.text)
+            if mark.text == "since":
+                attr = replace(attr, since=parse_parts.version(cursor, "write: since 2"))
+            elif mark.text == "deprecated":
+                attr = replace(attr, deprecated=self._advice())
+            else:
+                attr = replace(attr, written_tunable=parse_expr.literal(cursor))
+        return attr
+
+    def _advice(self) -> str:
+        return parse_expr.string(self.cursor) if self.cursor.token.kind == "string" else ""
+
+    def _upgrade_statement(self) -> None:
+        cursor, doc, block = self.cursor, self._doc(), self.upgrade
+        hint = "an upgrade has: attr name : type, name = value, assert condition, order a, b"
+        if cursor.peek().text == "=":
+            self.upgrade = replace(block, rules=(*block.rules, parse_parts.rule(cursor)))
+        elif cursor.accept("attr"):
+            self.upgrade = replace(block, attrs=(*block.attrs, self._attr(doc)))
+        elif cursor.at("assert"):
+            self.upgrade = replace(block, assertions=(*block.assertions, self._assertion()))
+        elif not block.order and cursor.accept("order"):
+            order = cursor.separated(lambda: cursor.word("an attribute's name", hint))
+            self.upgrade = replace(block, order=order)
+        else:
+            raise cursor.unexpected("a statement of an upgrade", hint)
+
+    def _validator_statement(self) -> None:
+        assertion = self._assertion()
+        self.op = replace(self.op, assertions=(*self.op.assertions, assertion))
+
+    def _assertion(self) -> m.Assertion:
         cursor, hint = self.cursor, 'write: assert condition, "why"'
         previous = cursor.taken[-4:]
         if not cursor.at("assert") and any(token.text == "//" for token in previous):
@@ -221,13 +291,14 @@ class _Parser:
             if cursor.token.kind != "string":
                 raise cursor.unexpected("a message", hint)
             message = parse_expr.string(cursor)
-        assertion = m.Assertion(test, message, span=test.tree.span)
-        self.op = replace(self.op, assertions=(*self.op.assertions, assertion))
+        return m.Assertion(test, message, span=test.tree.span)
 
     def _refuse_doubtful_comments(self) -> None:
         """`a  // b` is a comment by its spacing, but not one to skip if b is a value."""
         op, cursor = self.op, self.cursor
         values = {param.name for param in op.params}
+        values.update(attr.name for upgrade in op.upgrades for attr in upgrade.attrs)
+        values.update(rename.name for attr in op.attrs for rename in attr.renames)
         values.update(dim.text for tensor in op.inputs for dim in tensor.shape or ())
         for comment in cursor.doubtful:
             divisor = comment.divisor() or ""

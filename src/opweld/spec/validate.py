@@ -6,7 +6,7 @@ The generated C++ takes the same steps in the same order and refuses in the same
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -108,9 +108,7 @@ class CheckedCall:
 
     def _check_assertions(self) -> None:
         for assertion in self._op.assertions:
-            if not self._holds(self._value(assertion.test)):
-                message = assertion.message or f"requires {assertion.test.text}"
-                raise Refusal(message + self._shown(assertion.test))
+            require(assertion, self.values, self._holds)
 
     def _check_computed_sizes(self) -> None:
         for declared, label, tensor in self._given():
@@ -149,7 +147,7 @@ class CheckedCall:
             if dim.formula and not all(self._holds(size >= 0) for size in sizes):
                 raise Refusal(
                     f"{output.name} would have a negative size: "
-                    f"{_equation(dim, value)}{self._shown(dim.formula)}"
+                    f"{_equation(dim, value)}{_shown(dim.formula, self.values)}"
                 )
             shape += [OpenSize(value)] if dim.kind == "open" else sizes
         if len(shape) > limits.RANK:
@@ -165,19 +163,30 @@ class CheckedCall:
         return dtypes.accumulator(dtype) if tensor.accumulated else dtype
 
     def _value(self, formula: Formula) -> Any:
-        try:
-            return evaluate(formula.tree, self.values)
-        except Fault as fault:
-            raise Refusal(
-                f"cannot evaluate {formula.text}: {fault}{self._shown(formula)}"
-            ) from None
+        return value_of(formula, self.values)
 
-    def _shown(self, formula: Formula) -> str:
-        pairs = [
-            f"{label}={show(evaluate(node, self.values), node.type)}"
-            for label, node in shown_values(formula.tree).items()
-        ]
-        return f" ({', '.join(pairs)})" if pairs else ""
+
+def value_of(formula: Formula, values: Mapping[str, Any]) -> Any:
+    try:
+        return evaluate(formula.tree, values)
+    except Fault as fault:
+        raise Refusal(f"cannot evaluate {formula.text}: {fault}{_shown(formula, values)}") from None
+
+
+def require(
+    assertion: m.Assertion, values: Mapping[str, Any], holds: Callable[[Any], bool] = bool
+) -> None:
+    if not holds(value_of(assertion.test, values)):
+        message = assertion.message or f"requires {assertion.test.text}"
+        raise Refusal(message + _shown(assertion.test, values))
+
+
+def _shown(formula: Formula, values: Mapping[str, Any]) -> str:
+    pairs = [
+        f"{label}={show(evaluate(node, values), node.type)}"
+        for label, node in shown_values(formula.tree).items()
+    ]
+    return f" ({', '.join(pairs)})" if pairs else ""
 
 
 def same(a: Any, b: Any, holds: Callable[[Any], bool]) -> bool:

@@ -142,7 +142,8 @@ enum {
   OPWELD_PARAM_LIST = 1 << 1, /* of tensors */
   OPWELD_PARAM_MUTABLE = 1 << 2,
   OPWELD_PARAM_STRICT = 1 << 3, /* refuse an input that would need a copy */
-  OPWELD_PARAM_ZEROS = 1 << 4   /* the output starts as zeros */
+  OPWELD_PARAM_ZEROS = 1 << 4,  /* the output starts as zeros */
+  OPWELD_PARAM_TUNABLE = 1 << 5 /* an attribute that changes speed, never results */
 };
 
 /* A kernel has one of the first two. A tensor may have its own. */
@@ -170,7 +171,21 @@ typedef struct {
   int32_t list_depth;
   const char* const* members;        /* of an enum, ending with NULL */
   const opweld_value* default_value; /* NULL if the attribute is required */
+  int32_t number;                    /* its permanent field number */
 } opweld_attr_param;
+
+/* An earlier version of an op. It has the op's outputs, and the first input_count of its inputs. */
+typedef struct {
+  size_t struct_size;
+  int32_t input_count, attr_count;
+  const opweld_attr_param* const* attrs;
+  int32_t writable; /* 0 if the next version means something else, whatever its attributes */
+  /* NULL, or checks the context's attrs, which are this version's, and sets those of the next
+   * version that are computed. Any other takes the value with its number, or else its default.
+   * Of the context's functions, only fail and scratch exist. */
+  opweld_status (*upgrade)(opweld_context*, opweld_value* next, void* user_data);
+  void* user_data;
+} opweld_version;
 
 enum { OPWELD_OP_VIEW = 1 << 0 /* its outputs are views of its inputs; it has no kernel */ };
 
@@ -186,6 +201,10 @@ typedef struct {
   opweld_status (*prepare)(opweld_context*, void* user_data);
   void* user_data;
   const char* signature; /* equal for two ops if the kernels of one fit the other */
+  int32_t version;
+  const opweld_version* const* history; /* versions 1 to version - 1 */
+  const int32_t* reserved_numbers;      /* NULL, or ending with 0 */
+  const char* const* reserved_names;    /* NULL, or ending with NULL */
 } opweld_op;
 
 typedef struct {

@@ -167,6 +167,12 @@ auto to_float(const Seq<T>& items) {
 }
 
 template <class T>
+auto to_float(const Optional<T>& value) {
+  using Result = Optional<decltype(to_float(T()))>;
+  return value ? Result(to_float(*value)) : Result();
+}
+
+template <class T>
 Seq<T> concat(std::initializer_list<Reference<Seq<T>>> parts) {
   Seq<T> result;
   for (const Seq<T>& part : parts) result.append(part.begin(), part.size());

@@ -1,0 +1,99 @@
+"""A call's attributes as bytes. core/stored_wire.cc does the same in C++.
+
+The version is the last field and is required, so bytes that are cut short anywhere are refused.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from opweld._errors import ValidationError
+from opweld.spec import history, limits, wire
+from opweld.spec import model as m
+from opweld.spec.values import Refusal
+
+
+def encode(package: str, op: m.Op, attrs: Mapping[str, Any], inputs: Collection[str] = ()) -> bytes:
+    """Canonical bytes in the lowest version. `inputs` names the inputs that the call gives."""
+    with refusing(package, op):
+        version, stored = _to_store(op, attrs, inputs)
+        fields = [wire.write_field(attr.number or 0, value, attr.type) for attr, value in stored]
+        blob = b"".join((*fields, wire.varint(limits.VERSION_FIELD << 3), wire.varint(version)))
+        _check_size(len(blob))
+        return blob
+
+
+def decode(package: str, op: m.Op, blob: bytes) -> dict[str, Any]:
+    """All of today's attributes, whichever version wrote the bytes."""
+    with refusing(package, op):
+        if not isinstance(blob, bytes | bytearray | memoryview):
+            raise Refusal(f"cannot decode a value of type {type(blob).__name__}; pass bytes")
+        reader = wire.Reader(bytes(blob))
+        version = read_version(reader)
+        fields = read_fields(op, version, reader)
+        return history.upgrade(op, version, {a.name: value for _, a, value in fields if a})
+
+
+@contextmanager
+def refusing(package: str, op: m.Op) -> Iterator[None]:
+    try:
+        yield
+    except Refusal as refusal:
+        raise ValidationError(f"{package}.{op.name}: {refusal}") from None
+
+
+def read_version(reader: wire.Reader) -> int:
+    _check_size(size := len(reader.data))
+    version = None
+    for field in reader.fields(0, size):
+        if field.number == limits.VERSION_FIELD:
+            if field.wire != wire.VARINT or version is not None:
+                raise wire.bad(field.offset, "the version must be one whole number")
+            version = reader.varint(field.start, field.end)[0]
+    if version is None:
+        raise wire.bad(size, "the data ends before its version, so it is cut short")
+    return version
+
+
+def read_fields(
+    op: m.Op, version: int, reader: wire.Reader
+) -> Iterator[tuple[wire.Field, m.Attr | None, Any]]:
+    """Each field with its attribute and value. The version and reserved fields have neither."""
+    declared = {attr.number: attr for attr in history.attrs_of(op, version)}
+    seen = set()
+    for field in reader.fields(0, len(reader.data)):
+        if attr := declared.get(field.number):
+            if field.number in seen:
+                raise wire.bad(field.offset, f"{attr.name} is given twice")
+            seen.add(field.number)
+            yield field, attr, reader.value(field, attr.name, attr.type)
+        elif field.number == limits.VERSION_FIELD or field.number in op.reserved:
+            yield field, None, None
+        else:
+            problem = f"version {version} has no field {field.number}; it may need a newer library"
+            raise wire.bad(field.offset, problem)
+
+
+def _to_store(
+    op: m.Op, attrs: Mapping[str, Any], inputs: Collection[str]
+) -> tuple[int, list[tuple[m.Attr, Any]]]:
+    """The version to write, and by number those of its attributes that are not at the default."""
+    for name in attrs:
+        if name in op.reserved:  # which reading skips, but a caller must not lose
+            raise Refusal(f"{name} was removed from the op")
+    version, values = history.lowest_version(op, attrs, inputs)
+    declared = sorted(history.attrs_of(op, version), key=lambda attr: attr.number or 0)
+    if symbolic := next((name for name in values if history.is_symbolic(values[name])), None):
+        raise Refusal(f"{symbolic} is symbolic, so it cannot be stored")
+    return version, [
+        (attr, values[attr.name])
+        for attr in declared
+        if not (attr.has_default and history.identical(values[attr.name], attr.default))
+    ]
+
+
+def _check_size(size: int) -> None:
+    if size > limits.STORED_BYTES:
+        raise Refusal(f"the attributes take {size} bytes; the limit is {limits.STORED_BYTES}")
