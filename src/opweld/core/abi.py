@@ -90,7 +90,7 @@ Allocate = _callback(_address, _i32, _to(Tensor), result=c.c_int)
 Request = _sized(
     "opweld_request", inputs=_to(Arg), input_count=_i32, attr_count=_i32, attrs=_to(Value),
     attr_names=_to(_text), host=_address, allocate=Allocate, parallel_for=_address,
-    threads=_address, before_kernel=_address, stream=_address,
+    threads=_address, before_kernel=_address, stream=_address, device_scratch=_address,
 )  # fmt: skip
 BoxedCall = _sized(
     "opweld_boxed_call", function=_address, kernel=_to(Kernel), context=_to(Context),
@@ -110,6 +110,8 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "opweld_explain": (_i32, _address, _to(Request), _to(_text)),
     "opweld_set_fallback": (None, _address, _address),
     "opweld_decode": (_i32, _address, _text, c.c_size_t, _to(_address)),
+    "opweld_decode_json": (_i32, _address, _text, c.c_size_t, _to(_address)),
+    "opweld_encode": (_i32, _address, _to(Request), _to(_address), _to(c.c_size_t)),
     "opweld_upgrade": (_i32, _address, _i32, _i32, _to(_text), _to(Value), _to(_address)),
     "opweld_attrs_values": (_to(Value), _address),
     "opweld_attrs_free": (None, _address),

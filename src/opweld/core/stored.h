@@ -26,7 +26,6 @@ struct opweld_attrs {
   }
 
   const opweld_value* values = nullptr;
-  std::string encoded;
   std::unique_ptr<opweld::core::Arena> more;
   size_t used = 0;
   alignas(8) char small[960];
@@ -111,15 +110,11 @@ inline void finish(const opweld_op& op, const Declared& declared, opweld_value* 
 }
 
 // The body of a function of stored.h.
-template <class Fill>
-opweld_status make_attrs(const opweld_function* function, opweld_attrs** out, Fill fill) {
-  *out = nullptr;
+template <class Body>
+opweld_status reporting(const opweld_function* function, Body body) {
   if (!function) return OPWELD_INVALID;  // keeps the reason that opweld_find gave
   try {
-    std::unique_ptr<opweld_attrs> result(new opweld_attrs);
-    fill(*function->op, *result);
-    *out = result.release();
-    return OPWELD_OK;
+    return body(*function->op), OPWELD_OK;
   } catch (const Failure& failure) {
     set_last_error(text(function->name, ": ", failure.message));
     return failure.status;
@@ -127,6 +122,16 @@ opweld_status make_attrs(const opweld_function* function, opweld_attrs** out, Fi
     set_last_error(text(function->name, ": out of memory"));
     return OPWELD_NO_MEMORY;
   }
+}
+
+template <class Fill>
+opweld_status make_attrs(const opweld_function* function, opweld_attrs** out, Fill fill) {
+  *out = nullptr;
+  return reporting(function, [&](const opweld_op& op) {
+    std::unique_ptr<opweld_attrs> result(new opweld_attrs);
+    fill(op, *result);
+    *out = result.release();
+  });
 }
 
 }  // namespace opweld::core

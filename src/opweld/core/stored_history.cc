@@ -1,4 +1,6 @@
 // Carrying attributes between an op's versions. spec/history.py has the same steps and wording.
+#include <algorithm>
+
 #include "stored.h"
 
 namespace opweld::core {
@@ -54,8 +56,12 @@ void run_rules(const opweld_version& old, int32_t version, const opweld_value* v
   context.fail = [](opweld_context* raw, opweld_status, const char* message, size_t length) {
     static_cast<UpgradeContext*>(raw)->message.assign(message, length);
   };
-  context.scratch = [](opweld_context* raw, size_t bytes) {
-    return static_cast<UpgradeContext*>(raw)->memory->arena().aligned(bytes);
+  context.scratch = [](opweld_context* raw, size_t bytes) -> void* {
+    try {
+      return static_cast<UpgradeContext*>(raw)->memory->make<char>(bytes);
+    } catch (const std::bad_alloc&) {
+      return nullptr;
+    }
   };
   if (const opweld_status status = old.upgrade(&context, next, old.user_data)) {
     fail(status, "cannot upgrade from version ", version, ": ", context.message);
@@ -79,27 +85,34 @@ const opweld_value* step(const opweld_op& op, int32_t version, const opweld_valu
   return next;
 }
 
+template <class Body>
+bool accepted(Body body) {
+  try {
+    return body(), true;
+  } catch (const Failure& failure) {
+    if (failure.status != OPWELD_INVALID) throw;
+    return false;
+  }
+}
+
 // The values of the version before, or null if it cannot express these.
 const opweld_value* step_back(const opweld_op& op, const Declared& after,
                               const opweld_value* values, opweld_attrs& memory) {
   const Declared before = attrs_of(op, after.version - 1);
   opweld_value* guess = memory.make<opweld_value>(before.count);
-  try {
-    for (int32_t i = 0; i < before.count; ++i) {
-      const int32_t at = after.find(before[i].number);
-      if (at < 0 && !before[i].default_value) return nullptr;
-      guess[i] = at < 0 ? *before[i].default_value
-                        : owned(before[i], spelled(after[at], values[at], memory), memory);
-    }
-    const opweld_value* again = step(op, before.version, guess, memory);
-    for (int32_t i = 0; i < after.count; ++i) {
-      if (!identical(again[i], values[i])) return nullptr;
-    }
-    return guess;
-  } catch (const Failure& failure) {
-    if (failure.status != OPWELD_INVALID) throw;
-    return nullptr;
+  for (int32_t i = 0; i < before.count; ++i) {
+    const int32_t at = after.find(before[i].number);
+    const auto carry = [&] {
+      guess[i] = owned(before[i], spelled(after[at], values[at], memory), memory);
+    };
+    if (at >= 0 && accepted(carry)) continue;
+    // Where the old type cannot hold it, the old default may do.
+    if (!before[i].default_value) return nullptr;
+    guess[i] = *before[i].default_value;
   }
+  const opweld_value* again = nullptr;
+  if (!accepted([&] { again = step(op, before.version, guess, memory); })) return nullptr;
+  return std::equal(values, values + after.count, again, identical) ? guess : nullptr;
 }
 
 }  // namespace

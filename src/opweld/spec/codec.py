@@ -1,10 +1,12 @@
-"""A call's attributes as bytes. core/stored_wire.cc does the same in C++.
+"""A call's attributes as bytes or as JSON. core/stored_*.cc do the same in C++.
 
 The version is the last field and is required, so bytes that are cut short anywhere are refused.
 """
 
 from __future__ import annotations
 
+import json
+import math
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -12,7 +14,11 @@ from typing import Any
 from opweld._errors import ValidationError
 from opweld.spec import history, limits, wire
 from opweld.spec import model as m
-from opweld.spec.values import Refusal
+from opweld.spec.to_json import value_to_json
+from opweld.spec.values import Refusal, quote
+
+NOT_FINITE = ("inf", "-inf", "nan")  # floats that JSON holds as strings
+_FORM = 'expected {"version": 1, "attrs": {...}}'
 
 
 def encode(package: str, op: m.Op, attrs: Mapping[str, Any], inputs: Collection[str] = ()) -> bytes:
@@ -25,8 +31,10 @@ def encode(package: str, op: m.Op, attrs: Mapping[str, Any], inputs: Collection[
         return blob
 
 
-def decode(package: str, op: m.Op, blob: bytes) -> dict[str, Any]:
-    """All of today's attributes, whichever version wrote the bytes."""
+def decode(package: str, op: m.Op, blob: bytes | str) -> dict[str, Any]:
+    """All of today's attributes, whichever version wrote them. A str is in the JSON form."""
+    if isinstance(blob, str):
+        return decode_json(package, op, blob)
     with refusing(package, op):
         if not isinstance(blob, bytes | bytearray | memoryview):
             raise Refusal(f"cannot decode a value of type {type(blob).__name__}; pass bytes")
@@ -34,6 +42,61 @@ def decode(package: str, op: m.Op, blob: bytes) -> dict[str, Any]:
         version = read_version(reader)
         fields = read_fields(op, version, reader)
         return history.upgrade(op, version, {a.name: value for _, a, value in fields if a})
+
+
+def encode_json(
+    package: str, op: m.Op, attrs: Mapping[str, Any], inputs: Collection[str] = ()
+) -> str:
+    """As `encode`, but as compact ASCII text."""
+    with refusing(package, op):
+        version, stored = _to_store(op, attrs, inputs)
+        values = {attr.name: value_to_json(value) for attr, value in stored}
+        text = json.dumps({"version": version, "attrs": values}, separators=(",", ":"))
+        _check_size(len(text))
+        return text
+
+
+def decode_json(package: str, op: m.Op, text: str) -> dict[str, Any]:
+    with refusing(package, op):
+        return history.upgrade(op, *read_json(op, text))
+
+
+def read_json(op: m.Op, text: str) -> tuple[int, dict[str, Any]]:
+    """The version, and the attributes that are stored."""
+    _check_size(len(text.encode(errors="replace")))
+    try:
+        root = json.loads(text, object_pairs_hook=_members)
+    except json.JSONDecodeError as error:
+        offset = len(text[: error.pos].encode(errors="replace"))
+        raise wire.bad(offset, f"this is not JSON: {error.msg}") from None
+    except (RecursionError, ValueError):
+        raise wire.bad(0, "this JSON is nested too deeply, or a number is too long") from None
+    if not isinstance(root, dict) or root.keys() - {"version", "attrs"}:
+        raise wire.bad(0, _FORM)
+    version, stored = root.get("version"), root.get("attrs", {})
+    if type(version) is not int or not isinstance(stored, dict):
+        raise wire.bad(0, _FORM)
+    floats = {a.name for a in history.attrs_of(op, version) if a.type.innermost.kind == "float"}
+    return version, {name: _from_json(name, v, name in floats, 0) for name, v in stored.items()}
+
+
+def _members(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    members = {}
+    for name, value in pairs:
+        if name in members:
+            raise Refusal(f"{quote(name.encode(errors='replace').decode())} is given twice")
+        members[name] = value
+    return members
+
+
+def _from_json(name: str, value: Any, floats: bool, depth: int) -> Any:
+    if isinstance(value, list) and depth < limits.LIST_NESTING:
+        return [_from_json(name, item, floats, depth + 1) for item in value]
+    if isinstance(value, list | dict):
+        raise Refusal(f"{name!a} holds an object, or lists that are nested too deeply")
+    if isinstance(value, float) and not math.isfinite(value):
+        raise Refusal(f'{name!a} holds a number that is not finite; write "inf", "-inf" or "nan"')
+    return float(value) if floats and value in NOT_FINITE else value
 
 
 @contextmanager

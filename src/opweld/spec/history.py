@@ -7,6 +7,7 @@ core/stored_history.cc takes the same steps and refuses in the same words. Every
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -121,7 +122,10 @@ def _step_back(op: m.Op, version: int, values: Mapping[str, Any]) -> dict[str, A
     if not old.writable or any(map(is_symbolic, values.values())):
         return None
     stored = {attr.number: values[attr.name] for attr in attrs_of(op, version)}
-    guess = {attr.name: stored[attr.number] for attr in old.attrs if attr.number in stored}
+    guess = {}
+    for attr in (attr for attr in old.attrs if attr.number in stored):
+        with suppress(Refusal):  # where the old type cannot hold it, the old default may do
+            guess[attr.name] = coerce(attr.name, stored[attr.number], attr.type)
     try:
         guess = complete(op, old.version, guess)
         again = _step(op, old, guess)

@@ -40,8 +40,15 @@ _OP = {
 _OUTPUT = {"name": str, "index": int, "type": str, "traits": str, "doc": str}
 _INPUT = {**_OUTPUT, "inout": bool, "since": int}
 _ATTR = {
-    "name": str, "type": str, "default": object, "number": int, "doc": str,
-    "since": int, "renamed": list, "deprecated": object, "tunable": list,
+    "name": str,
+    "type": str,
+    "default": object,
+    "number": int,
+    "doc": str,
+    "since": int,
+    "renamed": list,
+    "deprecated": object,
+    "tunable": list,
 }
 _UPGRADE = {"from": int, **dict.fromkeys(("attrs", "order", "validators", "rules"), list)}
 

@@ -182,7 +182,7 @@ typedef struct {
   int32_t writable; /* 0 if the next version means something else, whatever its attributes */
   /* NULL, or checks the context's attrs, which are this version's, and sets those of the next
    * version that are computed. Any other takes the value with its number, or else its default.
-   * Of the context's functions, only fail and scratch exist. */
+   * Of the context's functions, only fail and scratch exist; scratch aligns to 8 bytes. */
   opweld_status (*upgrade)(opweld_context*, opweld_value* next, void* user_data);
   void* user_data;
 } opweld_version;

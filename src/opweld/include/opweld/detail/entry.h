@@ -20,6 +20,11 @@ struct Variant {
   Slot* end;
 };
 
+// The registrations of .cu files, which are built once for all variants. The linker defines these
+// if there are any.
+extern "C" __attribute__((weak, visibility("hidden"))) Slot __start_opweld_kernels[],
+    __stop_opweld_kernels[];
+
 #define OPWELD_DETAIL_DECLARE_VARIANT(isa)                                                         \
   extern "C" __attribute__((visibility("hidden"))) ::opweld::detail::Slot opweld_##isa##_groups[], \
       opweld_##isa##_constructors[], opweld_##isa##_destructors[], opweld_##isa##_end[]
@@ -59,6 +64,7 @@ inline opweld_library open_library(const char* package, const char* manifest,
     size_t count = 0;
     const auto each_group = [variant](auto visit) {
       for_each_between<const KernelGroup*>(variant->groups, variant->constructors, visit);
+      for_each_between<const KernelGroup*>(__start_opweld_kernels, __stop_opweld_kernels, visit);
     };
     each_group([&](const KernelGroup* group) { count += group->count; });
     const auto** kernels = new const opweld_kernel*[count];
