@@ -23,7 +23,7 @@ constexpr int kMachine = EM_AARCH64;
 #endif
 constexpr uint32_t kKnownParamFlags = OPWELD_PARAM_OPTIONAL | OPWELD_PARAM_LIST |
                                       OPWELD_PARAM_MUTABLE | OPWELD_PARAM_STRICT |
-                                      OPWELD_PARAM_ZEROS;
+                                      OPWELD_PARAM_ZEROS | OPWELD_PARAM_TUNABLE;
 
 struct Opened {
   std::string path;
