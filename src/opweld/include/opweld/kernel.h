@@ -45,6 +45,28 @@ __attribute__((noinline, cold)) inline opweld_status record_exception(opweld_con
   }
 }
 
+#ifdef OPWELD_WITH_CUDA
+// By these names, a .cc file that calls a launcher in a .cu file needs no CUDA header.
+int take_cuda_error() asm("cudaGetLastError");
+const char* cuda_error_text(int code) asm("cudaGetErrorString");
+
+// A launch that fails says so only when asked. Each library has a CUDA runtime of its own, so the
+// error cannot be somebody else's.
+inline void check_launches(opweld_context* raw) {
+  constexpr int kOldDriver = 35, kNoCodeForCard = 209, kNewPtx = 222;
+  const int code = take_cuda_error();
+  if (code == 0) return;
+  const char* advice = code == kNoCodeForCard ? "; build it for this card, with OPWELD_CUDA_ARCHS"
+                       : code == kOldDriver || code == kNewPtx
+                           ? "; the driver is missing, or older than the nvcc that built the kernel"
+                           : "";
+  stop(raw, OPWELD_FAILED, text("CUDA error: ", cuda_error_text(code), advice));
+}
+#else
+inline int take_cuda_error() { return 0; }
+inline void check_launches(opweld_context*) {}
+#endif
+
 }  // namespace detail
 
 class Context {
@@ -74,13 +96,14 @@ class Context {
   // The most threads that parallel_for would use.
   int threads() const { return raw_->threads(raw_); }
 
-  // Room for `count` elements: not initialised, 64-byte aligned, freed when the call ends.
+  // Room for `count` elements: not initialised, 64-byte aligned, freed when the call ends. In a
+  // CUDA kernel it is on the GPU, and lasts until the stream has done the call's work.
   template <class T>
   T* scratch(int64_t count) const {
     static_assert(std::is_trivially_destructible_v<T>, "scratch memory runs no destructor");
-    size_t bytes;
-    const bool bad = __builtin_mul_overflow(count, sizeof(T), &bytes);
-    if (void* memory = bad ? nullptr : raw_->scratch(raw_, bytes)) return static_cast<T*>(memory);
+    const bool bad = uint64_t(count) > PTRDIFF_MAX / sizeof(T);
+    if (void* memory = bad ? nullptr : raw_->scratch(raw_, count * sizeof(T)))
+      return static_cast<T*>(memory);
     detail::stop(raw_, OPWELD_NO_MEMORY,
                  detail::text("no scratch memory for ", count, " elements"));
   }
