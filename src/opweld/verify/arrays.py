@@ -31,7 +31,6 @@ _FLOATS = {
     "extreme": _RNG + ".choice([{largest}, -{largest}, {smallest}, 0, 1], {shape})",
 }
 VALUES = tuple(_FLOATS)
-SMOOTH = ("normal", "positive")  # no two elements are equal, and none sits on a kink
 _LIMITS = {
     "float8_e4m3fn": (448.0, 2.0**-9),
     "float8_e5m2": (57344.0, 2.0**-16),
@@ -62,14 +61,19 @@ class Filling(NamedTuple):
     seed: int = 0
 
 
+def limits(dtype: str) -> tuple[float, float]:
+    """About the largest finite value of a float dtype, and its smallest positive one."""
+    return _LIMITS.get(_PART.get(dtype, dtype), (0, 0))
+
+
 def values_source(
-    dtype: str, shape: tuple[int, ...], filling: Filling, limits: tuple[int, int] | None
+    dtype: str, shape: tuple[int, ...], filling: Filling, ends: tuple[int, int] | None
 ) -> str:
-    """`limits` are the least and the greatest element of an integer tensor with `values in`."""
+    """`ends` are the least and the greatest element of an integer tensor with `values in`."""
     kind, count = filling.values, math.prod(shape)
-    largest, smallest = _LIMITS.get(_PART.get(dtype, dtype), (0, 0))
-    words = {"shape": shape, "count": count, "width": max((1, *shape[-1:]))}
-    words |= {"largest": largest, "smallest": smallest}  # type: ignore[dict-item]
+    largest, smallest = limits(dtype)
+    words: dict[str, Any] = {"shape": shape, "count": count, "width": max((1, *shape[-1:]))}
+    words |= {"largest": largest, "smallest": smallest}
     if count == 0:
         text = f"np.zeros({shape})"
     elif dtype in dtypes.DIFFERENTIABLE:
@@ -77,16 +81,16 @@ def values_source(
         if dtype in dtypes.COMPLEX:
             text += " + 1j * " + _FLOATS["normal"].format(seed=filling.seed + 1, **words)
     else:
-        text = _integers(dtype, kind, limits).format(seed=filling.seed, **words)
+        text = _integers(dtype, kind, ends).format(seed=filling.seed, **words)
     return f'np.asarray({text}).astype("{dtype}")'
 
 
-def _integers(dtype: str, kind: str, limits: tuple[int, int] | None) -> str:
+def _integers(dtype: str, kind: str, ends: tuple[int, int] | None) -> str:
     if dtype == "bool":
-        limits = 0, 1
-    elif limits is None and kind == "extreme":
-        limits = int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
-    low, high = limits or (0 if dtype.startswith("u") or kind == "positive" else -9, 9)
+        ends = 0, 1
+    elif ends is None and kind == "extreme":
+        ends = int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
+    low, high = ends or (0 if dtype.startswith("u") or kind == "positive" else -9, 9)
     wide = "uint64" if high >= 2**63 else "int64"
     if kind == "zeros":
         return f'np.full({{shape}}, {min(max(low, 0), high)}, "{wide}")'
@@ -100,11 +104,11 @@ def layout_source(name: str, layout: str, array: Array) -> str:
 
 
 def fill(
-    dtype: str, shape: tuple[int, ...], filling: Filling, limits: tuple[int, int] | None
+    dtype: str, shape: tuple[int, ...], filling: Filling, ends: tuple[int, int] | None
 ) -> Array:
     dtype_named(dtype)
     with np.errstate(all="ignore"):
-        array: Array = eval(values_source(dtype, shape, filling, limits), {"np": np})
+        array: Array = eval(values_source(dtype, shape, filling, ends), {"np": np})
     return lay_out(array, filling.layout).copy() if filling.layout in REPEATING else array
 
 
