@@ -1,0 +1,1 @@
+"""Why an extension does not load, or an op is not found. No framework is imported here."""

@@ -1,0 +1,108 @@
+"""The program that --load runs in a child: `probe.py JOB RESULTS`.
+
+It writes a line for each step as the step ends, so the first step without one is where it died.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import importlib
+import importlib.machinery
+import importlib.util
+import json
+import os
+import re
+import resource
+import sys
+from typing import Any
+
+_BACKENDS = {"CPU": ["cpu"], "CUDA": ["cuda"], "Composite": ["cpu", "cuda"]}
+
+
+def _torch_ops() -> set[str]:
+    torch = sys.modules.get("torch")
+    return set(torch._C._dispatch_get_all_op_names()) if torch else set()
+
+
+def _torch_kernels(name: str) -> dict[str, list[str]]:
+    keys = re.findall(
+        r"(?m)^([A-Z]\w*)(?:\[alias\])?: ", sys.modules["torch"]._C._dispatch_dump(name)
+    )
+    found = (
+        b
+        for key in keys
+        for start, all_ in _BACKENDS.items()
+        if key.startswith(start)
+        for b in all_
+    )
+    return {"kernels": keys, "backends": sorted(set(found))}
+
+
+def _opweld_ops(path: str) -> dict[str, Any]:
+    from opweld.core.binding import open_module
+
+    module = open_module(path)
+    package, ops = module.manifest["schema"]["package"], dict[str, Any]()
+    for op in module.manifest["schema"]["ops"]:
+        backends = sorted({k["backend"] for k in module.kernels() if k["op"] == op["op_type"]})
+        ops[f"{package}::{op['op_type']}"] = {"kernels": backends, "backends": backends}
+    return ops
+
+
+def _xla_handler(path: str, symbol: str) -> None:
+    """XLA checks a handler's version only when it is registered with a running backend."""
+    jax = sys.modules["jax"]
+    jax.devices("cpu")
+    jax.ffi.register_ffi_target(symbol, jax.ffi.pycapsule(ctypes.CDLL(path)[symbol]))
+
+
+def _run(step: dict[str, Any]) -> dict[str, Any]:
+    """The ops that the step adds, other than torch's."""
+    path, loader = step["path"], step["loader"]
+    if loader == "import":
+        importlib.import_module(step["module"])
+    elif loader == "python":
+        finder = importlib.machinery.ExtensionFileLoader(step["module"], path)
+        spec = importlib.machinery.ModuleSpec(step["module"], finder, origin=path)
+        finder.exec_module(importlib.util.module_from_spec(spec))
+    elif loader == "torch":
+        sys.modules["torch"].ops.load_library(path)
+    elif loader == "paddle":
+        tools = importlib.import_module("paddle.utils.cpp_extension")
+        return dict.fromkeys(tools.load_op_meta_info_and_register_op(path))
+    elif loader == "onnxruntime":
+        sys.modules["onnxruntime"].SessionOptions().register_custom_ops_library(path)
+    elif loader == "opweld":
+        return _opweld_ops(path)
+    else:
+        ctypes.CDLL(path)
+    for symbol in step["handlers"]:
+        _xla_handler(path, symbol)
+    return dict.fromkeys(step["handlers"])
+
+
+def main(job_path: str, results_path: str) -> None:
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    with open(job_path) as file:
+        job = json.load(file)
+    sys.path[:] = job["path"]
+    with open(results_path, "w") as results:
+        for step in job["steps"]:
+            result: dict[str, Any] = {"ops": {}}
+            before = _torch_ops()
+            try:
+                result["ops"] = _run(step)
+            except BaseException as error:
+                cause = error.__cause__  # torch's own message says only that it could not load
+                result["error"] = f"{type(error).__name__}: {error}" + f" ({cause})" * bool(cause)
+            for name in _torch_ops() - before:
+                result["ops"][name] = None
+            for name in _torch_ops():  # a later library may add kernels to an earlier one's op
+                if name.partition("::")[2].partition(".")[0] in job["wanted"]:
+                    result.setdefault("kernels", {})[name] = _torch_kernels(name)
+            print(json.dumps(result), file=results, flush=True)
+    os._exit(0)  # a library's destructors are not part of loading it
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
