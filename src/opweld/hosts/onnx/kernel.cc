@@ -1,0 +1,299 @@
+// Running a node.
+#include <sched.h>
+
+#include <algorithm>
+#include <atomic>
+#include <exception>
+#include <random>
+
+#include "../../core/arena.h"
+#include "../../core/layout.h"
+#include "op.h"
+
+namespace opweld::onnx {
+namespace {
+
+constexpr int64_t kChunksPerWorker = 4;
+
+// ONNX Runtime does not tell the size of its pool, which by default has a thread for each core.
+int32_t thread_count(void*) {
+  static const int32_t count = [] {
+    cpu_set_t cpus;
+    return sched_getaffinity(0, sizeof cpus, &cpus) == 0 ? CPU_COUNT(&cpus) : 1;
+  }();
+  return count;
+}
+
+size_t bytes_of(const opweld_tensor& tensor) {
+  return core::numel(tensor) * core::item_size(tensor);
+}
+
+// Which of a node's inputs, or of its outputs, have a name.
+template <class Count, class Name>
+std::vector<bool> named(const Api& api, const OrtKernelInfo* info, Count get_count, Name get_name) {
+  size_t count = 0;
+  check(api, get_count(info, &count));
+  std::vector<bool> result;
+  for (size_t i = 0, length = 0; i < count; ++i) {
+    check(api, get_name(info, i, nullptr, &length));
+    result.push_back(length > 1);  // it counts the NUL
+  }
+  return result;
+}
+
+// Constant once made, since a session may run on many threads at once.
+struct Kernel {
+  Kernel(const Op& op, const OrtKernelInfo* info)
+      : op(op),
+        node(op, attributes_of(op, info),
+             named(op.api, info, op.api.KernelInfo_GetInputCount, op.api.KernelInfo_GetInputName)),
+        wanted(
+            named(op.api, info, op.api.KernelInfo_GetOutputCount, op.api.KernelInfo_GetOutputName)),
+        wanted_count(std::count(wanted.begin(), wanted.end(), true)) {
+    if (!node.sizes) attributes = node.attributes({});
+    for (int32_t i = 0; i < op.abi.input_count; ++i)
+      infers_first |= op.abi.inputs[i]->flags & OPWELD_PARAM_MUTABLE;
+    for (int32_t i = 0; i < op.abi.output_count; ++i)
+      infers_first |= op.abi.outputs[i]->flags & OPWELD_PARAM_LIST;
+  }
+
+  const Op& op;
+  Node node;
+  std::vector<bool> wanted;  // of the node's outputs
+  size_t wanted_count;
+  Attributes attributes;      // null if they differ from run to run
+  bool infers_first = false;  // output i may not be the node's output i
+};
+
+class Run {
+ public:
+  Run(const Kernel& kernel, OrtKernelContext* context)
+      : kernel_(kernel), op_(kernel.op), api_(op_.api), context_(context) {}
+
+  void run() {
+    opweld_request request{};
+    request.struct_size = sizeof request;
+    opweld_arg* inputs = arena_.make<opweld_arg>(request.input_count = op_.abi.input_count);
+    for (int32_t i = 0; i < op_.abi.input_count; ++i) inputs[i] = take_input(i);
+    request.inputs = inputs;
+    const Attributes own = kernel_.attributes ? nullptr : kernel_.node.attributes(take_sizes());
+    request.attrs = opweld_attrs_values((own ? own : kernel_.attributes).get());
+    request.attr_count = op_.abi.attr_count;
+
+    if (kernel_.infers_first) {
+      places_ = output_places(op_, infer(op_, request));
+      move_inouts(inputs);
+    }
+    request.host = this;
+    request.allocate = [](void* run, int32_t output, opweld_tensor* tensor) {
+      Run& self = *static_cast<Run*>(run);
+      try {
+        return self.allocate(output, *tensor), 0;
+      } catch (...) {
+        return self.error_ = std::current_exception(), 1;
+      }
+    };
+    request.threads = thread_count;
+    request.parallel_for = parallel_for;
+    const opweld_status status = opweld_call(op_.function, &request);
+    if (error_) std::rethrow_exception(error_);
+    if (status) fail_as_core(status);
+    deliver_late();
+    if (delivered_ != kernel_.wanted_count) {
+      op_.refuse("the node names ", kernel_.wanted_count, " outputs, but this call gives only ",
+                 delivered_, " of them");
+    }
+  }
+
+ private:
+  // An output that the kernel writes elsewhere first.
+  struct Late {
+    int32_t output;
+    const opweld_tensor* identity;  // the tensors of a list lie in the list's order
+    opweld_tensor tensor;
+  };
+
+  opweld_tensor read(size_t place, const char* name) {
+    const OrtValue* value = nullptr;
+    check(api_, api_.KernelContext_GetInput(context_, place, &value));
+    if (!value) op_.refuse(name, " has no value");
+    int type = 0;
+    size_t rank = 0;
+    const int64_t* shape = nullptr;
+    check(api_, api_.GetTensorElementTypeAndShapeDataReference(value, &type, &shape, &rank));
+    const auto dtype = from_onnx_type(type);
+    if (!dtype) op_.refuse(name, " has ONNX type ", type, ", which opweld does not support");
+    opweld_tensor tensor{
+        nullptr, {OPWELD_DEVICE_CPU, 0}, int32_t(rank), *dtype, const_cast<int64_t*>(shape), {}, 0};
+    check(api_, api_.GetTensorMutableData(const_cast<OrtValue*>(value), &tensor.data));
+    return tensor;
+  }
+
+  opweld_arg take_input(int32_t i) {
+    const auto [first, count] = kernel_.node.inputs[i];
+    if (count == 0 && op_.inputs[i].seed) return draw_seed();
+    opweld_tensor* tensors = arena_.make<opweld_tensor>(count);
+    for (size_t k = 0; k < count; ++k) tensors[k] = read(first + k, op_.abi.inputs[i]->name);
+    return {tensors, int64_t(count)};
+  }
+
+  // ONNX Runtime lends its generator to no custom op.
+  opweld_arg draw_seed() {
+    std::random_device entropy;
+    auto* seed = new (arena_.make<int64_t>(1)) int64_t(int64_t(entropy() >> 1) << 32 | entropy());
+    auto* tensor = arena_.make<opweld_tensor>(1);
+    *tensor = {seed, {OPWELD_DEVICE_CPU, 0}, 0, detail::to_abi(DType::int64), nullptr, nullptr, 0};
+    return {tensor, 1};
+  }
+
+  std::vector<int64_t> take_sizes() {
+    const opweld_tensor tensor = read(*kernel_.node.sizes, "the node's last input");
+    if (onnx_type(tensor.dtype) != kInt64Type) {
+      op_.refuse("the node's last input holds sizes for opweld_attrs, so it must be int64, got ",
+                 opweld_dtype_name(tensor.dtype));
+    }
+    std::vector<int64_t> sizes(core::numel(tensor));
+    if (!sizes.empty()) memcpy(sizes.data(), tensor.data, bytes_of(tensor));
+    return sizes;
+  }
+
+  // ONNX has no writes in place: an inout becomes an output, and the kernel works on that.
+  void move_inouts(opweld_arg* inputs) {
+    size_t place = places_.back();
+    for (int32_t i = 0; i < op_.abi.input_count; ++i) {
+      const opweld_tensor_param& param = *op_.abi.inputs[i];
+      if (!(param.flags & OPWELD_PARAM_MUTABLE)) continue;
+      for (int64_t k = 0; k < inputs[i].count; ++k) {
+        opweld_tensor& tensor = inputs[i].items[k];
+        void* result = memory_for(place++, tensor, param.name);
+        if (result != tensor.data && bytes_of(tensor) > 0)
+          memmove(result, tensor.data, bytes_of(tensor));
+        tensor.data = result;
+      }
+      place += inputs[i].count == 0 && !(param.flags & OPWELD_PARAM_LIST);
+    }
+  }
+
+  void* temporary(const opweld_tensor& tensor, const char* name) {
+    constexpr uintptr_t kLine = 64;  // as ONNX Runtime aligns its own
+    try {
+      const char* memory = arena_.make<char>(bytes_of(tensor) + kLine);
+      return reinterpret_cast<void*>((uintptr_t(memory) + kLine - 1) & ~(kLine - 1));
+    } catch (const std::bad_alloc&) {
+      throw Error(kFail, joined(op_.name, ": could not allocate ", name));
+    }
+  }
+
+  void* memory_for(size_t place, const opweld_tensor& tensor, const char* name) {
+    if (place >= kernel_.wanted.size() || !kernel_.wanted[place]) return temporary(tensor, name);
+    OrtValue* value = nullptr;
+    check(api_, api_.KernelContext_GetOutput(context_, place, tensor.shape, tensor.ndim, &value));
+    // The model decides the type, and with that the size of the memory.
+    int type = 0;
+    size_t rank = 0;
+    const int64_t* shape = nullptr;
+    check(api_, api_.GetTensorElementTypeAndShapeDataReference(value, &type, &shape, &rank));
+    if (type != onnx_type(tensor.dtype)) {
+      const auto found = from_onnx_type(type);
+      op_.refuse(name, " is ", opweld_dtype_name(tensor.dtype), ", but the model declares ",
+                 found ? opweld_dtype_name(*found) : "another type");
+    }
+    void* data = nullptr;
+    check(api_, api_.GetTensorMutableData(value, &data));
+    return ++delivered_, data;
+  }
+
+  void* next_memory_for(int32_t output, const opweld_tensor& tensor) {
+    const size_t place = kernel_.infers_first ? places_[output]++ : output;
+    return memory_for(place, tensor, op_.abi.outputs[output]->name);
+  }
+
+  void allocate(int32_t output, opweld_tensor& tensor) {
+    const opweld_tensor_param& param = *op_.abi.outputs[output];
+    const std::vector<std::string>& dims = *op_.outputs[output].dims;
+    // A kernel may size the tensors of a list in any order.
+    const bool unordered =
+        (param.flags & OPWELD_PARAM_LIST) &&
+        std::any_of(dims.begin(), dims.end(), [](auto& d) { return d[0] == '?'; });
+    if (!unordered && param.layout != OPWELD_LAYOUT_CHANNELS_LAST) {
+      tensor.data = next_memory_for(output, tensor);
+      return;
+    }
+    tensor.data = temporary(tensor, param.name);
+    opweld_tensor& kept = late_.emplace_back(Late{output, &tensor, tensor}).tensor;
+    kept.shape = arena_.make<int64_t>(2 * tensor.ndim);
+    kept.strides = std::copy_n(tensor.shape, tensor.ndim, kept.shape);
+    std::copy_n(tensor.strides, tensor.ndim, kept.strides);
+  }
+
+  void deliver_late() {
+    std::sort(late_.begin(), late_.end(),
+              [](const Late& a, const Late& b) { return std::less()(a.identity, b.identity); });
+    for (const Late& late : late_) {
+      char* to = static_cast<char*>(next_memory_for(late.output, late.tensor));
+      if (bytes_of(late.tensor) > 0) copy_out(late.tensor, to);
+    }
+  }
+
+  // From a dense or a channels-last tensor to a dense one.
+  static void copy_out(const opweld_tensor& from, char* to) {
+    const char* data = static_cast<const char*>(from.data);
+    if (core::is_dense(from)) return void(memcpy(to, data, bytes_of(from)));
+    const size_t item = core::item_size(from), channels = from.shape[1];
+    const size_t pixels = core::numel(from) / from.shape[0] / channels;
+    for (int64_t n = 0; n < from.shape[0]; ++n, data += channels * pixels * item) {
+      for (size_t c = 0; c < channels; ++c) {
+        for (size_t p = 0; p < pixels; ++p, to += item)
+          memcpy(to, data + (p * channels + c) * item, item);
+      }
+    }
+  }
+
+  static void parallel_for(void* run, int64_t count, int64_t grain, opweld_task task,
+                           void* closure) {
+    const Run& self = *static_cast<Run*>(run);
+    const int64_t most = (count - 1) / grain + 1;
+    const int64_t workers = std::min<int64_t>(most, thread_count(run));
+    struct Job {
+      opweld_task task;
+      void* closure;
+      int64_t count, chunks;
+      std::atomic<int64_t> next{0};
+      int64_t edge(int64_t chunk) const { return int64_t(__int128(count) * chunk / chunks); }
+    } job{task, closure, count, std::min(most, kChunksPerWorker * workers)};
+    // Workers take chunks as they go, since the pool may have fewer threads than there are workers.
+    const auto work = [](void* raw, size_t) {
+      Job& job = *static_cast<Job*>(raw);
+      for (int64_t chunk; (chunk = job.next.fetch_add(1, std::memory_order_relaxed)) < job.chunks;)
+        job.task(job.edge(chunk), job.edge(chunk + 1), job.closure);
+    };
+    check(self.api_, self.api_.KernelContext_ParallelFor(self.context_, work, workers, 0, &job));
+  }
+
+  const Kernel& kernel_;
+  const Op& op_;
+  const Api& api_;
+  OrtKernelContext* context_;
+  std::vector<size_t> places_;  // where the next tensor of each output goes
+  std::vector<Late> late_;
+  size_t delivered_ = 0;
+  std::exception_ptr error_;
+  core::Arena arena_;
+};
+
+}  // namespace
+
+Status create_kernel(const OrtCustomOp* raw, const OrtApi*, const OrtKernelInfo* info,
+                     void** made) {
+  const Op& op = Op::of(raw);
+  return guarded(op.api, [&] { *made = new Kernel(op, info); });
+}
+
+Status compute(void* raw, OrtKernelContext* context) {
+  const Kernel& kernel = *static_cast<Kernel*>(raw);
+  return guarded(kernel.op.api, [&] { Run(kernel, context).run(); });
+}
+
+void destroy_kernel(void* kernel) { delete static_cast<Kernel*>(kernel); }
+
+}  // namespace opweld::onnx

@@ -1,0 +1,165 @@
+// From a node's attributes and inputs to those of the op.
+#include <algorithm>
+#include <deque>
+#include <numeric>
+#include <set>
+
+#include "../versions.h"
+#include "op.h"
+
+namespace opweld::onnx {
+namespace {
+
+// ONNX writes a bool as 0 or 1, and a dtype as its code.
+void read_codes(Json& value, int32_t kind) {
+  for (Json& item : value.items) read_codes(item, kind);
+  if (value.kind != Json::kInt) return;
+  if (kind == OPWELD_VALUE_BOOL && uint64_t(value.integer) <= 1) value.kind = Json::kBool;
+  if (const auto dtype = from_onnx_type(value.integer); dtype && kind == OPWELD_VALUE_DTYPE)
+    value.kind = Json::kString, value.text = opweld_dtype_name(*dtype);
+}
+
+bool takes_sizes(const Json& value) {
+  return value.kind == Json::kObject ||
+         std::any_of(value.items.begin(), value.items.end(), takes_sizes);
+}
+
+bool is_int(const Json& value, int64_t low, int64_t high) {
+  return value.kind == Json::kInt && value.integer >= low && value.integer <= high;
+}
+
+}  // namespace
+
+Node::Node(const Op& op, const FindAttribute& find, const std::vector<bool>& present) : op_(op) {
+  if (op.abi.flags & OPWELD_OP_VIEW) {
+    throw Error(kNotImplemented,
+                op.name +
+                    ": its outputs are views, which ONNX does not have; write it as Reshape, "
+                    "Transpose and Slice, as torch.onnx.export does");
+  }
+  read_attributes(find);
+  size_t total = present.size();
+  while (total > 0 && !present[total - 1]) --total;
+  if (total > 0 && std::any_of(given_.begin(), given_.end(), takes_sizes)) sizes = --total;
+
+  size_t next = 0;
+  for (const size_t count : count_inputs(find, total)) {
+    inputs.push_back({next, count == 1 && !present[next] ? 0 : count});
+    next += count;
+  }
+  inputs.resize(op.abi.input_count);
+}
+
+void Node::read_attributes(const FindAttribute& find) {
+  if (const auto version = find("opweld_version")) {
+    if (!is_int(*version, 1, INT32_MAX)) op_.refuse("opweld_version must be an int, from 1");
+    version_ = int32_t(version->integer);
+    if (version_ > op_.abi.version) attributes({});  // which refuses in the core's words
+  }
+  if (const auto text = find("opweld_attrs")) {
+    Json exact;
+    try {
+      exact = parse_json(text->text);
+    } catch (const std::invalid_argument& error) {
+      op_.refuse("opweld_attrs must be a string of JSON: ", error.what());
+    }
+    if (exact.kind != Json::kObject) op_.refuse("opweld_attrs must hold a JSON object");
+    given_ = std::move(exact.items);
+    for (const Json& value : given_) {
+      if (value.key.find('\0') != std::string::npos) op_.refuse("opweld_attrs has a NUL in a name");
+    }
+  }
+  // The names of the other versions are looked for too, so that one of them is refused.
+  std::set<std::string> seen;
+  const auto look_for = [&](int32_t version) {
+    const Signature signature = signature_of(op_.abi, version);
+    for (int32_t i = 0; i < signature.attr_count; ++i) {
+      const opweld_attr_param& param = *signature.attrs[i];
+      auto value = seen.insert(param.name).second ? find(param.name) : std::nullopt;
+      if (!value) continue;
+      if (version != version_) {
+        op_.refuse(param.name, " is an attribute of version ", version,
+                   ", but the node is of version ", version_, "; set its opweld_version");
+      }
+      read_codes(*value, param.kind);
+      given_.emplace_back(std::move(*value)).key = param.name;
+    }
+  };
+  look_for(version_);
+  for (int32_t version = op_.abi.version; version > 0; --version) look_for(version);
+}
+
+// How many of the node's places each input of the op takes.
+std::vector<int64_t> Node::count_inputs(const FindAttribute& find, int64_t total) const {
+  const int64_t declared = signature_of(op_.abi, version_).input_count;
+  std::vector<int64_t> counts;
+  if (const auto given = find("opweld_counts")) {
+    for (const Json& count : given->items) {
+      if (!is_int(count, 0, total)) break;
+      counts.push_back(count.integer);
+    }
+    const int64_t sum = std::accumulate(counts.begin(), counts.end(), int64_t(0));
+    if (int64_t(given->items.size()) != declared || int64_t(counts.size()) != declared ||
+        sum != total) {
+      op_.refuse("opweld_counts must be ", declared, " ints that add up to the node's ", total,
+                 " tensors");
+    }
+    return counts;
+  }
+
+  int64_t list = -1, flexible = 0;
+  for (int32_t i = 0; i < declared; ++i) {
+    const uint32_t flags = op_.abi.inputs[i]->flags;
+    if (flags & OPWELD_PARAM_LIST) list = i;
+    flexible += (flags & (OPWELD_PARAM_LIST | OPWELD_PARAM_OPTIONAL)) || op_.inputs[i].seed;
+  }
+  if (list >= 0 && flexible > 1) {
+    op_.refuse("the node must say in opweld_counts how many tensors each input has, since ",
+               op_.abi.inputs[list]->name, " is a list and another input can vary too");
+  }
+  if (list < 0 && total > declared) {
+    const std::string when = op_.abi.version > 1 ? joined(" in version ", version_) : "";
+    op_.refuse("takes ", declared, " inputs", when, ", got ", total);
+  }
+  for (int64_t i = 0, left = total; i < declared; ++i, left -= counts.back())
+    counts.push_back(std::min(left, i == list ? std::max<int64_t>(total - declared + 1, 0) : 1));
+  return counts;
+}
+
+Attributes Node::attributes(const std::vector<int64_t>& known) const {
+  std::deque<std::vector<opweld_value>> lists;
+  const auto convert = [&](const auto& self, const Json& value) -> opweld_value {
+    switch (value.kind) {
+      case Json::kNull: return {};
+      case Json::kBool: return opweld_bool(int(value.integer));
+      case Json::kInt: return opweld_int(value.integer);
+      case Json::kFloat: return opweld_float(value.real);
+      case Json::kString:
+        return {OPWELD_VALUE_STRING, int64_t(value.text.size()), 0.0, value.text.data()};
+      case Json::kObject:
+        if (value.items.size() != 1 || !is_int(value["size"], 0, int64_t(known.size()) - 1)) {
+          op_.refuse("an object in opweld_attrs must be {\"size\": i}, where i indexes the node's ",
+                     "last input, which has ", known.size(), " elements");
+        }
+        return opweld_int(known[value["size"].integer]);
+      case Json::kArray: break;
+    }
+    std::vector<opweld_value>& items = lists.emplace_back();
+    for (const Json& item : value.items) items.push_back(self(self, item));
+    return opweld_list(items.data(), items.size());
+  };
+  std::vector<const char*> names;
+  std::vector<opweld_value> values;
+  for (const Json& value : given_) {
+    names.push_back(value.key.c_str());
+    values.push_back(convert(convert, value));
+  }
+  opweld_attrs* attrs = nullptr;
+  if (const opweld_status status = opweld_upgrade(op_.function, version_, int32_t(values.size()),
+                                                  names.data(), values.data(), &attrs)) {
+    fail_as_core(status);
+  }
+  return Attributes(attrs);
+}
+
+}  // namespace opweld::onnx

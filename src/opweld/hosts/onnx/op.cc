@@ -1,0 +1,170 @@
+// The schema that ONNX Runtime gets for an op. It is kept loose, so that a bad call reaches the
+// core and is refused in the same words as in every other host.
+#include "op.h"
+
+#include <algorithm>
+
+namespace opweld::onnx {
+namespace {
+
+bool has_list(const opweld_tensor_param* const* params, int32_t count) {
+  return std::any_of(params, params + count, [](auto* p) { return p->flags & OPWELD_PARAM_LIST; });
+}
+
+int fixed_type(const Declared& tensor) {
+  for (const auto& [dtype, name] : detail::kDTypes) {
+    if (tensor.dtype == name) return onnx_type(detail::to_abi(dtype));
+  }
+  return kAnyType;
+}
+
+// Shape inference cannot give an output a type without also giving it a rank. Where the rank is
+// unknown, ONNX Runtime takes the type of the last input that has no fixed type in the schema.
+bool has_type_of_last_input(const Op& op, const Declared& tensor) {
+  for (int32_t i = op.abi.input_count; i-- > 0;) {
+    if (op.inputs[i].seed) continue;
+    if (op.inputs[i].dtype != tensor.dtype) return false;
+    if (!(op.abi.inputs[i]->flags & OPWELD_PARAM_OPTIONAL)) return true;
+  }
+  return false;
+}
+
+// Empty where that rule could be wrong: ONNX Runtime does not apply it to a variadic output.
+std::vector<int> types_of_outputs(const Op& op, bool may_take_sizes) {
+  if (has_list(op.abi.outputs, op.abi.output_count)) return {};
+  std::vector<Declared> tensors = op.outputs;
+  for (int32_t i = 0; i < op.abi.input_count; ++i) {
+    if (!(op.abi.inputs[i]->flags & OPWELD_PARAM_MUTABLE)) continue;
+    if (op.abi.inputs[i]->flags & OPWELD_PARAM_LIST) return {};
+    tensors.push_back(op.inputs[i]);
+  }
+  const bool can_follow = !op.input_types.empty() && !may_take_sizes;
+  std::vector<int> types;
+  for (const Declared& tensor : tensors) {
+    types.push_back(fixed_type(tensor));
+    if (types.back() == kAnyType && !(can_follow && has_type_of_last_input(op, tensor))) return {};
+  }
+  return types;
+}
+
+template <std::vector<int> Op::* Types>
+struct Side {
+  static size_t count(const OrtCustomOp* op) {
+    return std::max<size_t>((Op::of(op).*Types).size(), 1);
+  }
+  static int type(const OrtCustomOp* op, size_t i) {
+    return (Op::of(op).*Types).empty() ? kAnyType : (Op::of(op).*Types)[i];
+  }
+  static int characteristic(const OrtCustomOp* op, size_t) {
+    return (Op::of(op).*Types).empty() ? kVariadic : kOptional;
+  }
+};
+
+}  // namespace
+
+Declared::Declared(const std::string& type) : seed(type == "seed") {
+  if (seed) {
+    dtype = "int64", dims.emplace();
+    return;
+  }
+  size_t at = type.find("tensor") + strlen("tensor");
+  if (type[at] == '<') {
+    dtype = type.substr(at + 1, type.find('>', at) - at - 1);
+    at += dtype.size() + 2;
+  }
+  if (type[at] != '[') return;
+  dims.emplace();
+  size_t start = ++at;
+  char quote = 0;
+  for (int depth = 1; depth > 0; ++at) {
+    const char c = type.at(at);
+    if (quote) {
+      at += c == '\\';
+      if (c == quote) quote = 0;
+      continue;
+    }
+    if (c == '"' || c == '\'') quote = c;
+    depth += (c == '[' || c == '(') - (c == ']' || c == ')');
+    if (depth == 0 ? at > start : depth == 1 && c == ',') {
+      dims->push_back(type.substr(start, at - start));
+      start = at + strlen(", ");
+    }
+  }
+  loop = type.substr(at);
+}
+
+Op::Op(const Api& api, const opweld_function* function, const char* package, const Json& schema)
+    : CustomOp{},
+      api(api),
+      function(function),
+      abi(*opweld_function_op(function)),
+      name(joined(package, '.', abi.name)) {
+  for (const Json& tensor : schema["inputs"].items) inputs.emplace_back(tensor["type"].text);
+  for (const Json& tensor : schema["outputs"].items) outputs.emplace_back(tensor["type"].text);
+  if (inputs.size() != size_t(abi.input_count) || outputs.size() != size_t(abi.output_count))
+    refuse("the library's manifest does not describe it");
+
+  if (!has_list(abi.inputs, abi.input_count)) {
+    for (const Declared& input : inputs) input_types.push_back(input.seed ? kInt64Type : kAnyType);
+    input_types.push_back(kAnyType);  // for Node::sizes
+  }
+  const std::vector<Json>& attrs = schema["attrs"].items;
+  output_types = types_of_outputs(*this, std::any_of(attrs.begin(), attrs.end(), [](const Json& a) {
+    return a["type"].text.find("symint") != std::string::npos;
+  }));
+
+  using Inputs = Side<&Op::input_types>;
+  using Outputs = Side<&Op::output_types>;
+  version = kApiVersion;
+  GetName = [](const OrtCustomOp* op) { return of(op).abi.name; };
+  GetExecutionProviderType = [](const OrtCustomOp*) { return "CPUExecutionProvider"; };
+  GetInputTypeCount = Inputs::count, GetOutputTypeCount = Outputs::count;
+  GetInputType = Inputs::type, GetOutputType = Outputs::type;
+  GetInputCharacteristic = Inputs::characteristic;
+  GetOutputCharacteristic = Outputs::characteristic;
+  GetInputMemoryType = [](const OrtCustomOp*, size_t) { return 0; };
+  GetVariadicInputMinArity = GetVariadicOutputMinArity = GetVariadicInputHomogeneity =
+      GetVariadicOutputHomogeneity = [](const OrtCustomOp*) { return 0; };
+  InferOutputShapeFn = infer_shapes;
+  CreateKernelV2 = create_kernel, KernelComputeV2 = compute, KernelDestroy = destroy_kernel;
+}
+
+void check(const Api& api, Status status) {
+  if (!status) return;
+  const std::unique_ptr<OrtStatus, void (*)(OrtStatus*)> owned(status, api.ReleaseStatus);
+  throw Error(kFail, api.GetErrorMessage(status));
+}
+
+bool succeeds(const Api& api, Status status) {
+  if (status) api.ReleaseStatus(status);
+  return !status;
+}
+
+void fail_as_core(opweld_status status) {
+  throw Error(status == OPWELD_INVALID     ? kInvalidArgument
+              : status == OPWELD_NO_KERNEL ? kNotImplemented
+                                           : kFail,
+              opweld_last_error());
+}
+
+int onnx_type(opweld_dtype dtype) {
+  switch (detail::from_abi(dtype)) {
+#define OPWELD_X(ours, code, theirs) \
+  case DType::ours: return code;
+    OPWELD_ORT_DTYPES(OPWELD_X)
+#undef OPWELD_X
+  }
+  return kAnyType;
+}
+
+std::optional<opweld_dtype> from_onnx_type(int64_t type) {
+  switch (type) {
+#define OPWELD_X(ours, code, theirs) \
+  case code: return detail::to_abi(DType::ours);
+    OPWELD_ORT_DTYPES(OPWELD_X)
+#undef OPWELD_X
+  }
+  return std::nullopt;
+}
+
+}  // namespace opweld::onnx

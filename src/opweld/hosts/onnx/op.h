@@ -1,0 +1,142 @@
+// An op as ONNX Runtime sees it, and a node that calls one. docs/onnx.md gives a node's form.
+#ifndef OPWELD_HOSTS_ONNX_OP_H_
+#define OPWELD_HOSTS_ONNX_OP_H_
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <stdexcept>
+
+#include "json.h"
+#include "opweld/detail/text.h"
+#include "opweld/dtypes.h"
+#include "opweld/stored.h"
+#include "ort.h"
+
+namespace opweld::onnx {
+
+// Becomes an OrtStatus on its way out of the adapter.
+struct Error : std::runtime_error {
+  Error(int code, const std::string& message) : std::runtime_error(message), code(code) {}
+  int code;
+};
+
+template <class... Parts>
+std::string joined(const Parts&... parts) {
+  const detail::Text text = detail::text(parts...);
+  return {text.data(), text.size()};
+}
+
+// These release the status. `check` throws a failure; `succeeds` drops it.
+void check(const Api& api, Status status);
+bool succeeds(const Api& api, Status status);
+// Throws the core's last error.
+[[noreturn]] void fail_as_core(opweld_status status);
+
+template <class Body>
+Status guarded(const Api& api, Body body) {
+  try {
+    return body(), nullptr;
+  } catch (const Error& error) {
+    return api.CreateStatus(error.code, error.what());
+  } catch (const std::exception& error) {
+    return api.CreateStatus(kFail, error.what());
+  }
+}
+
+int onnx_type(opweld_dtype dtype);
+std::optional<opweld_dtype> from_onnx_type(int64_t type);
+
+// A tensor's type as the spec spells it, which the C ABI leaves out.
+struct Declared {
+  explicit Declared(const std::string& type);
+
+  bool seed = false;
+  std::string dtype;                             // a dtype, a variable, or empty for `tensor`
+  std::optional<std::vector<std::string>> dims;  // none if any shape will do
+  std::string loop;                              // what follows the shape of a list output
+};
+
+struct Op : CustomOp {
+  Op(const Api& api, const opweld_function* function, const char* package, const Json& schema);
+
+  static const Op& of(const OrtCustomOp* op) {
+    return *static_cast<const Op*>(reinterpret_cast<const CustomOp*>(op));
+  }
+
+  template <class... Parts>
+  [[noreturn]] void refuse(const Parts&... parts) const {
+    throw Error(kInvalidArgument, joined(name, ": ", parts...));
+  }
+
+  const Api& api;
+  const opweld_function* function;
+  const opweld_op& abi;
+  std::string name;  // package.Op
+  std::vector<Declared> inputs, outputs;
+  // The ONNX type of each place in the schema. Empty for any number of tensors of any type.
+  std::vector<int> input_types, output_types;
+};
+
+// ---- node.cc ----
+
+// A node's attribute by name. ONNX Runtime has no way to list them.
+using FindAttribute = std::function<std::optional<Json>(const char* name)>;
+
+// attributes.cc
+FindAttribute attributes_of(const Op& op, const OrtKernelInfo* info);
+FindAttribute attributes_of(const Op& op, const OrtShapeInferContext* context);
+
+struct FreeAttributes {
+  void operator()(opweld_attrs* attrs) const { opweld_attrs_free(attrs); }
+};
+using Attributes = std::unique_ptr<opweld_attrs, FreeAttributes>;
+
+class Node {
+ public:
+  struct Places {
+    size_t first, count;
+  };
+
+  // `present` tells for each of the node's inputs whether it has a name.
+  Node(const Op& op, const FindAttribute& find, const std::vector<bool>& present);
+
+  // As the op declares them today. `known` is the content of the input that `sizes` names.
+  Attributes attributes(const std::vector<int64_t>& known) const;
+
+  std::vector<Places> inputs;   // for each input of the op
+  std::optional<size_t> sizes;  // the input that holds attributes which are known only in a run
+
+ private:
+  void read_attributes(const FindAttribute& find);
+  std::vector<int64_t> count_inputs(const FindAttribute& find, int64_t total) const;
+
+  const Op& op_;
+  int32_t version_ = 1;  // a node that names none must keep its meaning as the op changes
+  std::vector<Json> given_;
+};
+
+// ---- shapes.cc ----
+
+struct Inferred {
+  opweld_dtype dtype;
+  std::vector<int64_t> shape;  // negative where the kernel decides
+};
+
+// The tensors of each output. It needs no data, and throws if the call is invalid.
+std::vector<std::vector<Inferred>> infer(const Op& op, opweld_request request);
+
+// The place of each output's first tensor among the node's outputs, then that of the first inout.
+std::vector<size_t> output_places(const Op& op, const std::vector<std::vector<Inferred>>& outputs);
+
+Status infer_shapes(const OrtCustomOp* op, OrtShapeInferContext* context);
+
+// ---- kernel.cc ----
+
+Status create_kernel(const OrtCustomOp* op, const OrtApi*, const OrtKernelInfo* info, void** made);
+Status compute(void* kernel, OrtKernelContext* context);
+void destroy_kernel(void* kernel);
+
+}  // namespace opweld::onnx
+
+#endif  // OPWELD_HOSTS_ONNX_OP_H_

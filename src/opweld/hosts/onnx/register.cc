@@ -1,0 +1,116 @@
+// The adapter's entry point: gives a session's options the ops of some libraries.
+#include <dlfcn.h>
+
+#include <deque>
+#include <map>
+#include <mutex>
+#include <sstream>
+#include <utility>
+
+#include "op.h"
+
+namespace opweld::onnx {
+namespace {
+
+constexpr char kLibrariesKey[] = "opweld.libraries";
+
+// Python has its library open already, and one made of Python kernels has no path.
+thread_local const opweld_module* selected;
+
+// Sessions point into it, so it is never freed. A process can hold several copies of ONNX Runtime.
+struct Domain {
+  Domain(const OrtApi* table, const opweld_module* module) : api(table) {
+    const opweld_library& library = *opweld_module_library(module);
+    const Json manifest = parse_json(library.manifest);
+    check(api, api.CreateCustomOpDomain(library.package, &domain));
+    for (const Json& schema : manifest["schema"]["ops"].items) {
+      const opweld_function* function = opweld_find(module, schema["op_type"].text.c_str());
+      if (!function) fail_as_core(OPWELD_FAILED);
+      const CustomOp& op = ops.emplace_back(api, function, library.package, schema);
+      check(api, api.CustomOpDomain_Add(domain, reinterpret_cast<const OrtCustomOp*>(&op)));
+    }
+  }
+
+  Api api;
+  std::deque<Op> ops;
+  OrtCustomOpDomain* domain = nullptr;
+};
+
+const Domain& domain_of(const OrtApi* table, const opweld_module* module) {
+  static std::mutex mutex;
+  static auto& domains = *new std::map<std::pair<const OrtApi*, const opweld_module*>, Domain>;
+  const std::lock_guard lock(mutex);
+  return domains.try_emplace({table, module}, table, module).first->second;
+}
+
+std::string config_entry(const Api& api, const OrtSessionOptions* options, const char* key) {
+  size_t size = 0;
+  if (!succeeds(api, api.GetSessionConfigEntry(options, key, nullptr, &size))) return {};
+  std::string value(size, '\0');
+  check(api, api.GetSessionConfigEntry(options, key, value.data(), &size));
+  return value.c_str();
+}
+
+// Options cannot drop a domain, and a session refuses to have one twice.
+void add(const OrtApi* table, OrtSessionOptions* options, const opweld_module* module) {
+  const Domain& domain = domain_of(table, module);
+  const char* package = opweld_module_library(module)->package;
+  const std::string key = joined("opweld.has.", std::hash<std::string>()(package));
+  const std::string mark = std::to_string(uintptr_t(module));
+  const std::string found = config_entry(domain.api, options, key.c_str());
+  if (found == mark) return;
+  if (!found.empty()) {
+    throw Error(kInvalidArgument, joined(package, ": these session options have another library of",
+                                         " this name, or another build of it; make new options"));
+  }
+  check(domain.api, domain.api.AddCustomOpDomain(options, domain.domain));
+  check(domain.api, domain.api.AddSessionConfigEntry(options, key.c_str(), mark.c_str()));
+}
+
+void add_configured(const OrtApi* table, OrtSessionOptions* options) {
+  std::istringstream paths(config_entry(Api(table), options, kLibrariesKey));
+  bool any = false;
+  for (std::string path; std::getline(paths, path, ':');) {
+    if (path.empty()) continue;
+    const opweld_module* module = opweld_open(path.c_str());
+    if (!module) fail_as_core(OPWELD_FAILED);
+    add(table, options, module);
+    any = true;
+  }
+  if (!any) {
+    throw Error(kInvalidArgument, joined("opweld: first set the session config entry ",
+                                         kLibrariesKey, " to the paths of built libraries"));
+  }
+}
+
+// ONNX Runtime closes a custom-op library along with the options, but the core may have threads.
+void stay_loaded() {
+  Dl_info self;
+  if (dladdr(reinterpret_cast<void*>(stay_loaded), &self))
+    dlopen(self.dli_fname, RTLD_NOW | RTLD_NOLOAD | RTLD_NODELETE);
+}
+
+}  // namespace
+
+extern "C" {
+
+// Makes this thread's next RegisterCustomOps add the module, whatever the options say.
+OPWELD_EXPORT void opweld_onnx_select(const opweld_module* module) { selected = module; }
+
+OPWELD_EXPORT Status RegisterCustomOps(OrtSessionOptions* options, const ApiBase* base) {
+  stay_loaded();
+  const opweld_module* module = std::exchange(selected, nullptr);
+  const OrtApi* table = base->GetApi(kApiVersion);
+  if (!table) {  // CreateStatus has the first slot in every version
+    const auto create = *reinterpret_cast<const decltype(Api::CreateStatus)*>(base->GetApi(1));
+    return create(kFail, joined("opweld needs ONNX Runtime 1.", kApiVersion, " or newer, got ",
+                                base->GetVersionString())
+                             .c_str());
+  }
+  return guarded(Api(table),
+                 [&] { module ? add(table, options, module) : add_configured(table, options); });
+}
+
+}  // extern "C"
+
+}  // namespace opweld::onnx

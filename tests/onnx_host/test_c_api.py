@@ -1,0 +1,79 @@
+"""The adapter with no Python, and its declarations against ONNX Runtime's header."""
+
+import os
+from pathlib import Path
+
+import onnxruntime as ort
+import pytest
+from onnx import helper, save
+from onnx_host.runner import declare, model_of
+from support import EXAMPLES, ROOT, need, run, write
+
+ADAPTER = ROOT / "src/opweld/hosts/onnx"
+
+DECLARATIONS = """
+#include <onnxruntime_c_api.h>
+#include <type_traits>
+#include "ort.h"
+using namespace opweld::onnx;
+
+template <class T, bool = std::is_enum_v<T>> struct Int { using type = T; };
+template <class T> struct Int<T, true> { using type = std::enable_if_t<sizeof(T) == 4, int>; };
+template <class T> struct Int<T*, false> { using type = typename Int<T>::type*; };
+template <class T> using Plain = typename Int<T>::type;
+template <class R, class... A> auto plain(R (*)(A...)) -> Plain<R> (*)(Plain<A>...);
+#define SAME_TYPE(a, b) static_assert(std::is_same_v<decltype(plain(decltype(a)())), decltype(b)>);
+
+#define X(slot, R, name, ...) \\
+  static_assert(offsetof(OrtApi, name) == slot * sizeof(void*)); SAME_TYPE(OrtApi::name, Api::name)
+OPWELD_ORT_API(X)
+#define SAME(A, B, name) \\
+  static_assert(offsetof(A, name) == offsetof(B, name)); SAME_TYPE(A::name, B::name)
+#define Y(R, name, ...) SAME(OrtCustomOp, CustomOp, name)
+OPWELD_ORT_CUSTOM_OP(Y)
+SAME(OrtApiBase, ApiBase, GetApi) SAME(OrtApiBase, ApiBase, GetVersionString)
+static_assert(sizeof(OrtCustomOp) == sizeof(CustomOp) && kApiVersion <= ORT_API_VERSION);
+#define EQUAL(a, b) static_assert(int(a) == int(b));
+#define Z(ours, code, theirs) EQUAL(code, ONNX_TENSOR_ELEMENT_DATA_TYPE_##theirs)
+OPWELD_ORT_DTYPES(Z) Z(, kAnyType, UNDEFINED) Z(, kInt64Type, INT64)
+EQUAL(kFail, ORT_FAIL) EQUAL(kInvalidArgument, ORT_INVALID_ARGUMENT)
+EQUAL(kNotImplemented, ORT_NOT_IMPLEMENTED) EQUAL(0, OrtMemTypeDefault)
+EQUAL(kOptional, INPUT_OUTPUT_OPTIONAL) EQUAL(kVariadic, INPUT_OUTPUT_VARIADIC)
+EQUAL(kAttrInt, ORT_OP_ATTR_INT) EQUAL(kAttrInts, ORT_OP_ATTR_INTS)
+EQUAL(kAttrFloat, ORT_OP_ATTR_FLOAT) EQUAL(kAttrFloats, ORT_OP_ATTR_FLOATS)
+EQUAL(kAttrString, ORT_OP_ATTR_STRING) EQUAL(kAttrStrings, ORT_OP_ATTR_STRINGS)
+"""
+
+
+@pytest.fixture(scope="module")
+def headers():
+    root = os.environ.get("ONNXRUNTIME_ROOT")
+    found = root and next(Path(root, "include").rglob("onnxruntime_c_api.h"), None)
+    if not found:
+        fail = pytest.fail if os.environ.get("CI") else pytest.skip
+        fail("ONNXRUNTIME_ROOT does not name an ONNX Runtime with headers")
+    return f"-I{found.parent}"
+
+
+def test_declarations(headers, tmp_path):
+    write(tmp_path, {"a.cc": DECLARATIONS})
+    run(need("g++"), "-std=c++17", "-fsyntax-only", headers, f"-I{ADAPTER}", tmp_path / "a.cc")
+
+
+def test_a_c_program(headers, demo, zoo, tmp_path):
+    runtime = next(Path(ort.__file__).parent.glob("capi/libonnxruntime.so.*"))
+    (tmp_path / "libonnxruntime.so.1").symlink_to(runtime)
+    program, source = tmp_path / "main", EXAMPLES / "onnx_caller/main.c"
+    link = [runtime, f"-Wl,-rpath,{tmp_path}"]
+    run(need("cc"), "-std=c99", "-Wall", "-Werror", headers, source, "-o", program, *link)
+    nodes = [
+        helper.make_node("Rescale", ["x"], ["h"], domain="demo", scale=2.0),
+        helper.make_node("Multiply", ["h", "x"], ["y"], domain="zoo"),
+    ]
+    model = tmp_path / "model.onnx"
+    save(model_of(nodes, [declare("x", "float32", ["n"])], [declare("y", "float32")]), model)
+    adapter = ADAPTER / "libopweld_onnx.so"
+    paths = ":".join(lib._package.module.path for lib in (demo, zoo))
+    assert run(program, adapter, paths, model).stdout.split() == ["2", "8", "18", "32"]
+    for bad, message in (("", "opweld.libraries"), (model, "it is not a shared library")):
+        assert message in run(program, adapter, bad, model, check=False).stderr
