@@ -1,6 +1,8 @@
 // The path of every call: validate, infer, pick a kernel, allocate, run.
 #include "call.h"
 
+#include "tuned.h"
+
 namespace opweld::core {
 
 Call::Call(const opweld_function& function, const opweld_request& request)
@@ -29,6 +31,7 @@ void Call::run() {
   if (!kernel && !has_user_fallback()) {
     core::fail(OPWELD_NO_KERNEL, describe_miss(function_, device.type, wanted, key));
   }
+  if (function_.tuned && kernel) attrs = tuned_attrs(function_, *kernel, *this, arena_);
   const int32_t layout = kernel ? kernel->abi->layout : wanted;
   each_input([&](int32_t i, const opweld_tensor& tensor) { check_layout(i, tensor, layout); });
   if (device.type == OPWELD_DEVICE_CUDA) gpu_.enter(device.index, stream);
@@ -78,6 +81,7 @@ void Call::explain() {
       out << "\n  " << op_.inputs[i]->name << ' ' << reason << ", so it is copied first";
     }
   });
+  if (function_.tuned) explain_tuned(out, function_, *kernel, *this, arena_);
   for (const Kernel& other : *function_.kernels.load()) {
     if (other.abi != kernel->abi) out << "\n  passed over: " << describe_kernel(function_, other);
   }

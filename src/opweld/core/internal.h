@@ -19,6 +19,7 @@ struct Kernel {
   const char* isa;
 };
 using Kernels = std::vector<Kernel>;
+struct Tuned;
 
 }  // namespace opweld::core
 
@@ -26,6 +27,7 @@ struct opweld_function {
   const opweld_op* op = nullptr;
   std::string name;  // package.Op
   mutable std::atomic<const opweld::core::Kernels*> kernels{nullptr};
+  opweld::core::Tuned* tuned = nullptr;  // only if an attribute is tunable
 };
 
 struct opweld_module {

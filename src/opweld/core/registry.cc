@@ -12,6 +12,7 @@
 
 #include "internal.h"
 #include "opweld/detail/isa.h"
+#include "tuned.h"
 
 namespace opweld::core {
 namespace {
@@ -80,6 +81,7 @@ const opweld_module* make_module(const opweld_library* library, const char* orig
     function.op = library->ops[i];
     function.name = std::string(library->package) + '.' + function.op->name;
     function.kernels = &none;
+    function.tuned = make_tuned(*function.op);
   }
   set_kernels(*module, library, origin);
   return module.release();
