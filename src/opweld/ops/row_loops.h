@@ -2,7 +2,7 @@
 #ifndef OPWELD_OPS_ROW_LOOPS_H_
 #define OPWELD_OPS_ROW_LOOPS_H_
 
-#include "simd.h"
+#include "masks.h"
 
 namespace simd {
 
@@ -15,9 +15,24 @@ class Span {
 
   SIMD_INLINE Span(int64_t at, int64_t count) : at_(at), count_(count < kFull ? count : kFull) {}
 
+  // The same place, in a buffer that has room for a whole vector there.
+  SIMD_INLINE Span whole() const { return Span(at_, kFull); }
+
   template <class T>
   SIMD_INLINE Vector<A> load(const T* row) const {
     return count_ == kFull ? load_full(row + at_) : load_some(row + at_, count_);
+  }
+
+  // With `fill` in the lanes past the end.
+  template <class T>
+  SIMD_INLINE Vector<A> load(const T* row, A fill) const {
+    if (count_ == kFull) return load_full(row + at_);
+    const Vector<A> v = load_some(row + at_, count_), fills = broadcast(fill);
+#if defined(__AVX512F__)
+    if constexpr (sizeof(A) == 4) return _mm512_mask_mov_ps(fills, first_lanes(count_), v);
+    if constexpr (sizeof(A) == 8) return _mm512_mask_mov_pd(fills, first_lanes(count_), v);
+#endif
+    return lane_numbers<Vector<A>>() < A(count_) ? v : fills;
   }
 
   template <class T>
@@ -44,19 +59,41 @@ class Span {
       store_bits(to, __builtin_convertvector(v, HalfOfFloats));
   }
 
+  template <class T>
+  static SIMD_INLINE Vector<A> load_some(const T* from, int64_t count) {
+    if constexpr (kHasMasks<T, kFull>) {
+      T padded[kFull];
+      load_masked(padded, from, count);
+      return load_full(padded);
+    } else {
+      return load_copied(from, count);
+    }
+  }
+
+  template <class T>
+  static SIMD_INLINE void store_some(T* to, Vector<A> v, int64_t count) {
+    if constexpr (kHasMasks<T, kFull>) {
+      T padded[kFull];
+      store_full(padded, v);
+      store_masked(to, padded, count);
+    } else {
+      store_copied(to, v, count);
+    }
+  }
+
   // Out of line, or the ends of rows would be most of the code and of the build time.
   template <class T>
-  static __attribute__((noinline)) Vector<A> load_some(const T* from, int64_t count) {
+  static __attribute__((noinline)) Vector<A> load_copied(const T* from, int64_t count) {
     T padded[kFull] = {};
-    __builtin_memcpy(padded, from, count * sizeof(T));
+    copy_few<kFull / 2>(from, padded, count);
     return load_full(padded);
   }
 
   template <class T>
-  static __attribute__((noinline)) void store_some(T* to, Vector<A> v, int64_t count) {
+  static __attribute__((noinline)) void store_copied(T* to, Vector<A> v, int64_t count) {
     T padded[kFull];
     store_full(padded, v);
-    __builtin_memcpy(to, padded, count * sizeof(T));
+    copy_few<kFull / 2>(padded, to, count);
   }
 
   int64_t at_, count_;

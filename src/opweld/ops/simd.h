@@ -199,18 +199,57 @@ SIMD_INLINE V multiply_add(V a, V b, V c) {
 #endif
 }
 
+// In every lane. Adding it to zeros would cost an instruction, and the sign of a zero.
+template <class A>
+SIMD_INLINE Vector<A> broadcast(A value) {
+  return value - Vector<A>{};
+}
+
+// Either one if there is a NaN.
+template <class V>
+SIMD_INLINE V larger(V a, V b) {
+  [[maybe_unused]] constexpr bool kSingle = sizeof(a[0]) == sizeof(float);
+#if defined(__AVX512F__)
+  if constexpr (kSingle)
+    return _mm512_maskz_max_ps(0xffff, a, b);
+  else
+    return _mm512_maskz_max_pd(0xff, a, b);
+#elif defined(__AVX2__)
+  if constexpr (kSingle)
+    return _mm256_max_ps(a, b);
+  else
+    return _mm256_max_pd(a, b);
+#elif defined(__aarch64__)
+  if constexpr (kSingle)
+    return vmaxq_f32(a, b);
+  else
+    return vmaxq_f64(a, b);
+#else
+  if constexpr (kSingle)
+    return __builtin_ia32_maxps(a, b);
+  else
+    return __builtin_ia32_maxpd(a, b);
+#endif
+}
+
 // ---- Lanes ----
 
 template <class V>
 using LaneIndices = std::make_integer_sequence<int, sizeof(V) / sizeof(V{}[0])>;
 
+// The given lanes of a followed by b.
+template <int... I, class V>
+SIMD_INLINE V shuffle(V a, V b) {
+#if defined(__clang__)
+  return __builtin_shufflevector(a, b, I...);
+#else
+  return __builtin_shuffle(a, b, decltype(a < b){I...});
+#endif
+}
+
 template <int Bit, class V, int... I>
 SIMD_INLINE V swap_lanes(V v, std::integer_sequence<int, I...>) {
-#if defined(__clang__)
-  return __builtin_shufflevector(v, v, (I ^ Bit)...);
-#else
-  return __builtin_shuffle(v, decltype(v < v){(I ^ Bit)...});
-#endif
+  return shuffle<(I ^ Bit)...>(v, v);
 }
 
 // Lane i of the result is lane i ^ Bit of v.
@@ -228,6 +267,17 @@ SIMD_INLINE V lane_signs(std::integer_sequence<int, I...>) {
 template <int Bit, class V>
 SIMD_INLINE V lane_signs() {
   return lane_signs<Bit, V>(LaneIndices<V>());
+}
+
+template <class V, int... I>
+SIMD_INLINE V lane_numbers(std::integer_sequence<int, I...>) {
+  return V{I...};
+}
+
+// 0, 1, 2 and so on.
+template <class V>
+SIMD_INLINE V lane_numbers() {
+  return lane_numbers<V>(LaneIndices<V>());
 }
 
 }  // namespace simd
