@@ -18,8 +18,8 @@ struct Exponential<float> {
   using Bits = uint32_t;
   static constexpr int kMantissa = 23, kBias = 127;
   static constexpr float kVanishes = -104, kLn2High = 0.693359375, kLn2Low = -2.1219444e-4;
-  static constexpr float kPolynomial[] = {0.0013814467, 0.008368781, 0.041668393, 0.1666652,
-                                          0.49999994,   1,           1};
+  static constexpr float kPolynomial[] = {
+      0.0013814467, 0.008368781, 0.041668393, 0.1666652, 0.49999994, 1, 1};
 };
 
 template <>
@@ -28,10 +28,18 @@ struct Exponential<double> {
   static constexpr int kMantissa = 52, kBias = 1023;
   static constexpr double kVanishes = -746, kLn2High = 0x1.62e42feep-1,
                           kLn2Low = 0x1.a39ef35793c76p-33;
-  static constexpr double kPolynomial[] = {
-      2.499996352946948e-08, 2.7630379204891313e-07, 2.7557587350725156e-06,
-      2.4801492761270544e-05, 0.00019841269504752759, 0.0013888888943923985,
-      0.00833333333349563, 0.041666666666529184, 0.1666666666666641, 0.5000000000000011, 1, 1};
+  static constexpr double kPolynomial[] = {2.499996352946948e-08,
+                                           2.7630379204891313e-07,
+                                           2.7557587350725156e-06,
+                                           2.4801492761270544e-05,
+                                           0.00019841269504752759,
+                                           0.0013888888943923985,
+                                           0.00833333333349563,
+                                           0.041666666666529184,
+                                           0.1666666666666641,
+                                           0.5000000000000011,
+                                           1,
+                                           1};
 };
 
 // Replaces each vector with its exponential. A NaN stays one. The steps of the vectors alternate,

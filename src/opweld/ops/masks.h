@@ -49,7 +49,8 @@ SIMD_INLINE void store_masked(T* to, const T (&from)[N], int64_t count) {
 #elif defined(__AVX2__)
 
 SIMD_INLINE __m256i first_bytes(int64_t count) {
-  return _mm256_cmpgt_epi32(_mm256_set1_epi32(count), _mm256_set_epi32(28, 24, 20, 16, 12, 8, 4, 0));
+  return _mm256_cmpgt_epi32(_mm256_set1_epi32(count),
+                            _mm256_set_epi32(28, 24, 20, 16, 12, 8, 4, 0));
 }
 
 template <class T, int N>

@@ -7,8 +7,8 @@
 namespace sylvester {
 
 // Transforms `count` elements, which make whole blocks, as rows whose width is a power of two.
-template <class T>
-__attribute__((noinline)) void transform_blocks(const T* x, T* y, int64_t count, int64_t width,
+template <class T, class Y>
+__attribute__((noinline)) void transform_blocks(const T* x, Y* y, int64_t count, int64_t width,
                                                 acc_t<T> scale) {
   constexpr int kLines = kBlock<T> * sizeof(T) / kCacheLine;
   constexpr int64_t kLead = Lookahead::kLead / sizeof(T);
@@ -18,7 +18,9 @@ __attribute__((noinline)) void transform_blocks(const T* x, T* y, int64_t count,
     Vector<T> v[kHeld];
     SIMD_UNROLL for (int i = 0; i < kHeld; ++i) v[i] = simd::load(x + at + i * kLanes<T>);
     transform_block<T, kLines>(v, width, ahead, kCacheLine);
-    SIMD_UNROLL for (int i = 0; i < kHeld; ++i) simd::store(y + at + i * kLanes<T>, v[i] * scale);
+    SIMD_UNROLL for (int i = 0; i < kHeld; i += 2) {
+      simd::store_neighbours(y + at + i * kLanes<T>, v[i] * scale, v[i + 1] * scale);
+    }
   }
 }
 

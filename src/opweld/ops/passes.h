@@ -5,6 +5,7 @@
 #define OPWELD_OPS_PASSES_H_
 
 #include "butterflies.h"
+#include "row_loops.h"
 
 namespace sylvester {
 
@@ -102,15 +103,11 @@ __attribute__((noinline)) void last_pass(const acc_t<T>* work, int radix, int64_
   });
 }
 
-// Scales and rounds `count` elements. `work` holds whole vectors.
+// Scales and rounds `count` elements.
 template <class T>
-void write_scaled(const acc_t<T>* work, T* y, int64_t count, acc_t<T> scale) {
-  int64_t i = 0;
-  for (; i + kLanes<T> <= count; i += kLanes<T>) simd::store(y + i, simd::load(work + i) * scale);
-  if (i == count) return;
-  T tail[kLanes<T>];
-  simd::store(tail, simd::load(work + i) * scale);
-  __builtin_memcpy(y + i, tail, (count - i) * sizeof(T));
+__attribute__((noinline)) void write_scaled(const acc_t<T>* work, T* y, int64_t count,
+                                            acc_t<T> scale) {
+  simd::write_row(y, count, [=](auto span) { return span.load(work) * scale; });
 }
 
 }  // namespace sylvester

@@ -14,8 +14,8 @@ void rescale(opweld::Context& ctx, opweld::In<T> x, opweld::Out<T> y,
   const A scale = attrs.scale, bias = attrs.bias;
   const bool divide = attrs.mode == opweld_ops::RescaleAttrs::Mode::reciprocal;
   ctx.parallel_for(x.numel(), kGrain, [&](int64_t begin, int64_t end) {
-    simd::cover_with_spans<A>(end - begin, [=, x = &x[begin], y = &y[begin]](auto span) {
-      span.store(y, (divide ? span.load(x) / scale : span.load(x) * scale) + bias);
+    simd::write_row(&y[begin], end - begin, [=, x = &x[begin]](auto span) {
+      return (divide ? span.load(x) / scale : span.load(x) * scale) + bias;
     });
   });
 }

@@ -8,7 +8,7 @@
 namespace {
 
 using opweld::acc_t, opweld::Context, opweld::In, opweld::Out;
-using simd::cover_with_spans, simd::for_each_span, simd::sum_over_spans;
+using simd::for_each_span, simd::sum_over_spans, simd::write_row;
 
 // Fewer elements than this take less time than handing them to another thread.
 constexpr int64_t kGrain = 32768;
@@ -51,15 +51,14 @@ void rms_norm(Context& ctx, In<T> x, In<W> weight, Out<T> y,
   const int64_t width = x.size(-1), group = width <= kShortRow ? kGroupRows : 1;
   const int64_t lead = group * width + simd::Lookahead::kLead / int64_t(sizeof(T));
 
-  const auto write_row = [&](int64_t at, A r) {
+  const auto write = [&](int64_t at, A r) {
     // Memory would idle while a row is read from the cache, so fetch what comes next meanwhile.
     const int64_t next = at + lead + width <= x.numel() ? at + lead : at;
     simd::Lookahead ahead(&x[next], &y[next]);
-    const auto write = [ahead, r, x = &x[at], w = weight.data(), y = &y[at]](auto span) mutable {
+    write_row(&y[at], width, [ahead, r, x = &x[at], w = weight.data()](auto span) mutable {
       ahead.fetch<1>(simd::kLanes<T> * sizeof(T));
-      span.store(y, span.load(x) * r * span.load(w));
-    };
-    cover_with_spans<A>(width, write);
+      return span.load(x) * r * span.load(w);
+    });
   };
   ctx.parallel_for(x.numel() / width, kGrain / width, [&](int64_t begin, int64_t end) {
     for (int64_t row = begin; row < end; row += group) {
@@ -68,7 +67,7 @@ void rms_norm(Context& ctx, In<T> x, In<W> weight, Out<T> y,
       for (int i = 0; i < count; ++i) {
         r[i] = inverse_rms(&x[(row + i) * width], width, attrs.epsilon);
       }
-      for (int i = 0; i < count; ++i) write_row((row + i) * width, r[i]);
+      for (int i = 0; i < count; ++i) write((row + i) * width, r[i]);
     }
   });
 }
@@ -80,8 +79,7 @@ void apply_jacobian(Vector u, const T* x, T* y, int64_t width, double epsilon) {
   const A r = inverse_rms(x, width, epsilon);
   const A xu = sum_over_spans<A>(width, [=](auto span) { return span.load(x) * u(span); });
   const A nu = r * xu / width;
-  cover_with_spans<A>(width,
-                      [=](auto span) { span.store(y, r * (u(span) - span.load(x) * r * nu)); });
+  write_row(y, width, [=](auto span) { return r * (u(span) - span.load(x) * r * nu); });
 }
 
 template <class T>
@@ -114,8 +112,8 @@ void hessian(Context& ctx, In<T> u, In<T> v, In<T> x, Out<T> y,
     const A nu = r * mean_product(&x[at], &u[at], width);
     const A nv = r * mean_product(&x[at], &v[at], width);
     const A along = 3 * nu * nv - mean_product(&u[at], &v[at], width);
-    cover_with_spans<A>(width, [=, u = &u[at], v = &v[at], x = &x[at], y = &y[at]](auto span) {
-      span.store(y, (span.load(x) * r * along - span.load(u) * nv - span.load(v) * nu) * r * r);
+    write_row(&y[at], width, [=, u = &u[at], v = &v[at], x = &x[at]](auto span) {
+      return (span.load(x) * r * along - span.load(u) * nv - span.load(v) * nu) * r * r;
     });
   });
 }

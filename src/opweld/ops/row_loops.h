@@ -107,13 +107,22 @@ __attribute__((flatten)) inline void for_each_span(int64_t width, Body body) {
   if (at < width) body(Span<A>(at, width - at));
 }
 
-// The same for a body that may write an element twice. The last vector then overlaps the one before
-// it, which is much faster than a partial one.
-template <class A, class Body>
-__attribute__((flatten)) inline void cover_with_spans(int64_t width, Body body) {
-  if (width < kLanes<A>) return body(Span<A>(0, width));
-  for (int64_t at = 0; at + kLanes<A> < width; at += kLanes<A>) body(Span<A>(at, kLanes<A>));
-  body(Span<A>(width - kLanes<A>, kLanes<A>));
+// Sets y to value(span) along the row. It may ask for an element twice, so y is not an operand.
+template <class T, class Value>
+__attribute__((flatten)) inline void write_row(T* y, int64_t width, Value value) {
+  using A = acc_t<T>;
+  constexpr int kStep = kLanes<A>;
+  if (width < kStep) return Span<A>(0, width).store(y, value(Span<A>(0, width)));
+  int64_t at = 0;
+  if constexpr (kPairsAreFaster<T>) {
+    for (; at + 2 * kStep <= width; at += 2 * kStep) {
+      const Vector<A> first = value(Span<A>(at, kStep));
+      store_neighbours(y + at, first, value(Span<A>(at + kStep, kStep)));
+    }
+  }
+  for (; at + kStep <= width; at += kStep) store(y + at, value(Span<A>(at, kStep)));
+  // An overlapping vector is much faster than a partial one.
+  if (at < width) store(y + width - kStep, value(Span<A>(width - kStep, kStep)));
 }
 
 template <int Half, class V>

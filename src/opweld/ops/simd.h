@@ -15,7 +15,7 @@
 // A vector that is passed to a real call leaves its register.
 #define SIMD_INLINE inline __attribute__((always_inline))
 // An array of vectors stays in registers only if every loop over it is unrolled.
-#define SIMD_UNROLL _Pragma("GCC unroll 16")
+#define SIMD_UNROLL _Pragma("GCC unroll 40")
 
 namespace simd {
 
@@ -103,15 +103,16 @@ SIMD_INLINE void store(float16* to, Floats v) {
 SIMD_INLINE Floats load(const bfloat16* from) {
   // g++ 12 widens a generic vector one half at a time.
 #if defined(__AVX512F__)
-  const Words bits = Words(_mm512_maskz_cvtepu16_epi32(0xffff, load_bits<__m256i>(from)));
+  const __m512i narrow = _mm512_castsi256_si512(load_bits<__m256i>(from));
+  const Words places = Words{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15} << 16;
+  return Floats(_mm512_maskz_permutexvar_epi16(0xaaaaaaaa, __m512i(places), narrow));
 #elif defined(__AVX2__)
-  const Words bits = Words(_mm256_cvtepu16_epi32(load_bits<__m128i>(from)));
+  return Floats(Words(_mm256_cvtepu16_epi32(load_bits<__m128i>(from))) << 16);
 #elif defined(__aarch64__)
-  const Words bits = vmovl_u16(load_bits<uint16x4_t>(from));
+  return Floats(vshll_n_u16(load_bits<uint16x4_t>(from), 16));
 #else
-  const Words bits = __builtin_convertvector(load_bits<Halves>(from), Words);
+  return Floats(__builtin_convertvector(load_bits<Halves>(from), Words) << 16);
 #endif
-  return Floats(bits << 16);
 }
 
 // Rounds to nearest, ties to even.
@@ -134,6 +135,46 @@ SIMD_INLINE void store(bfloat16* to, Floats v) {
   store_bits(to, __builtin_convertvector(rounded, Halves));
 #endif
 #endif
+}
+
+// Whether store_both and store_neighbours take fewer instructions than two stores.
+template <class T>
+inline constexpr bool kPairsAreFaster = kBytes == 64 && std::is_same_v<T, bfloat16>;
+
+#if defined(__AVX512F__)
+// Rounds the 32 upper halves at once. A NaN must be quiet, as every result of arithmetic is.
+SIMD_INLINE __m512i round_pair(Floats a, Floats b) {
+  const Words even =
+      Words{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15} * 0x40004 + 0x20000;
+  const __m512i one = _mm512_set1_epi16(1);
+  const __m512i low = _mm512_permutex2var_epi16(__m512i(a), __m512i(even), __m512i(b));
+  const __m512i high = _mm512_permutex2var_epi16(__m512i(a), __m512i(even) | one, __m512i(b));
+  // Two NaNs would carry into the sign: 0x7fff is masked, and 0xffff saturates.
+  const __mmask32 has_room = _mm512_cmpneq_epi16_mask(high, _mm512_set1_epi16(0x7fff));
+  const __mmask32 up =
+      _mm512_mask_cmpgt_epu16_mask(has_room, low | (high & one), _mm512_set1_epi16(-0x8000));
+  return _mm512_mask_adds_epu16(high, up, high, one);
+}
+#endif
+
+template <class T>
+SIMD_INLINE void store_both(T* first, T* second, Vector<T> a, Vector<T> b) {
+#if defined(__AVX512F__)
+  if constexpr (kPairsAreFaster<T>) {
+    const __m512i both = round_pair(a, b);
+    store_bits(first, load_bits<Halves>(&both));
+    return store_bits(second, _mm512_maskz_extracti64x4_epi64(0xf, both, 1));
+  }
+#endif
+  store(first, a), store(second, b);
+}
+
+template <class T>
+SIMD_INLINE void store_neighbours(T* to, Vector<T> a, Vector<T> b) {
+#if defined(__AVX512F__)
+  if constexpr (kPairsAreFaster<T>) return store_bits(to, round_pair(a, b));
+#endif
+  store(to, a), store(to + kLanes<T>, b);
 }
 
 // Has v computed by this point, and in a register. Without that, g++ repeats an unaligned load for
@@ -167,9 +208,10 @@ SIMD_INLINE void load_strided(Vector<T> (&v)[N], const T* from, int64_t pitch) {
 
 template <class T, int N>
 SIMD_INLINE void store_strided(T* to, int64_t pitch, const Vector<T> (&v)[N]) {
-  SIMD_UNROLL for (int i = 0; i < N; ++i) {
-    to = opaque_sum(to, i ? pitch : 0);
-    store(to, v[i]);
+  SIMD_UNROLL for (int i = 0; i < N; i += 2) {
+    T* first = opaque_sum(to, i ? pitch : 0);
+    to = opaque_sum(first, pitch);
+    store_both(first, to, v[i], v[i + 1]);
   }
 }
 

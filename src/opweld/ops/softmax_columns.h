@@ -20,7 +20,8 @@ class Columns {
   using A = acc_t<T>;
 
  public:
-  Columns(int64_t outer, int64_t n, int64_t inner) : outer_(outer), slab_(n * inner), inner_(inner) {
+  Columns(int64_t outer, int64_t n, int64_t inner)
+      : outer_(outer), slab_(n * inner), inner_(inner) {
     const int64_t fit = inner < kStrip ? kStrip / inner : 1;
     folds_ = n >= kHigh ? fit : 1;
     abreast_ = n >= kHigh ? 1 : fit;
@@ -61,7 +62,8 @@ class Columns {
       store(of_lane + lane, 1 / load(of_lane + lane));
     }
     for_each_vector(strip, [=, &of_lane](Span<A> span, int64_t start, int64_t row, int64_t lane) {
-      span.store(y + start, span.whole().load(tile + row + lane) * span.whole().load(of_lane + lane));
+      span.store(y + start,
+                 span.whole().load(tile + row + lane) * span.whole().load(of_lane + lane));
     });
   }
 
@@ -80,7 +82,8 @@ class Columns {
     join_folds(dots, Sum());
     for_each_vector(strip, [=, &dots](Span<A> span, int64_t start, int64_t row, int64_t lane) {
       const Span<A> all = span.whole();
-      span.store(z + start, all.load(ys + row + lane) * (all.load(us + row + lane) - all.load(dots + lane)));
+      span.store(z + start,
+                 all.load(ys + row + lane) * (all.load(us + row + lane) - all.load(dots + lane)));
     });
   }
 
@@ -141,7 +144,8 @@ class Columns {
     });
   }
 
-  // Calls add(place in the tile, rows, sums). One running sum would lose the low bits of most terms.
+  // Calls add(place in the tile, rows, sums). One running sum would lose the low bits of most
+  // terms.
   template <class Add>
   SIMD_INLINE void sum_in_blocks(A* to, Add add) const {
     FOR_QUAD(i) store(to + i * kLanes<A>, Vector<A>{});
@@ -165,7 +169,7 @@ class Columns {
 
   int64_t outer_, slab_, inner_;
   int64_t folds_, abreast_;  // the rows of a slab, and the slabs, in one row of a tile
-  int64_t strip_, across_;  // the columns of a strip, and the strips of a slab
+  int64_t strip_, across_;   // the columns of a strip, and the strips of a slab
   int64_t rows_, pitch_;     // of a tile
 };
 

@@ -88,8 +88,7 @@ class LongRows {
 
   __attribute__((noinline)) void centre(const T* u, const T* y, T* z, int64_t c, A dot) const {
     u += c * kChunk, y += c * kChunk, z += c * kChunk;
-    for_each_span<A>(length(c),
-                     [=](auto span) { span.store(z, span.load(y) * (span.load(u) - dot)); });
+    write_row(z, length(c), [=](auto span) { return span.load(y) * (span.load(u) - dot); });
   }
 
  private:

@@ -5,8 +5,8 @@
 #ifndef OPWELD_OPS_WIDE_ROWS_H_
 #define OPWELD_OPS_WIDE_ROWS_H_
 
+#include "matrix_pass.h"
 #include "opweld/kernel.h"
-#include "passes.h"
 
 namespace sylvester {
 
@@ -18,12 +18,14 @@ class WideRows {
   using Acc = acc_t<T>;
 
  public:
-  // `padded` is the power of two that `width` rounds up to, and more than kBlock<T>.
-  WideRows(int64_t width, int64_t padded, Acc scale)
+  // The row is padded to `order` times `size`, a power of two. That is at least kBlock<T>, and more
+  // if the order is 1. Another order's matrix takes the place of the last pass.
+  WideRows(int64_t width, int64_t order, int64_t size, MatrixPass<Acc> matrix, Acc scale)
       : width_(width),
-        radix_(radix_of(padded)),
-        part_(padded / radix_),
-        pitch_(padded * sizeof(Acc) <= 2 * kPage ? part_ : part_ + kCacheLine / sizeof(Acc)),
+        radix_(matrix ? order : radix_of(size)),
+        part_(matrix ? size : size / radix_),
+        pitch_(order * size * sizeof(Acc) <= 2 * kPage ? part_ : part_ + kCacheLine / sizeof(Acc)),
+        matrix_(matrix),
         scale_(scale) {}
 
   // In accumulators. It is a whole number of cache lines.
@@ -133,10 +135,15 @@ class WideRows {
 
   // Joins the row's parts at `columns` positions from `first` on, and writes those to y.
   void finish(Acc* work, int64_t first, int64_t columns, T* y, Pace& pace) const {
-    if (width_ == radix_ * part_) {
+    if (width_ == radix_ * part_ && !matrix_) {
       return last_pass(work + first, radix_, pitch_, columns, y + first, part_, scale_, pace);
     }
-    middle_pass<T>(work + first, radix_, pitch_, columns, pace);
+    if (matrix_) {
+      const int per_period = pace.later * sizeof(T) / sizeof(Acc);
+      matrix_(work + first, work + first, pitch_, columns, pace.ahead, per_period);
+    } else {
+      middle_pass<T>(work + first, radix_, pitch_, columns, pace);
+    }
     for (int64_t i = 0, at = first; at < width_; ++i, at += part_) {
       const int64_t count = width_ - at < columns ? width_ - at : columns;
       write_scaled(work + i * pitch_ + first, y + at, count, scale_);
@@ -147,6 +154,7 @@ class WideRows {
   int radix_;
   int64_t part_;
   int64_t pitch_;  // long parts lie a cache line further apart, which puts them in different sets
+  MatrixPass<Acc> matrix_;
   Acc scale_;
 };
 
