@@ -1,4 +1,4 @@
-"""Every build of the Hadamard kernel gives the bits that the textbook algorithm gives."""
+"""Every build of the built-in kernels is right, and stays inside its tensors."""
 
 import platform
 import struct
@@ -10,6 +10,7 @@ import pytest
 from support import need, python, run
 
 import opweld
+from opweld.ops import hadamard, opweld_checks, rms_norm
 
 PACKAGE = Path(opweld.__file__).parent
 OPS = Path("ops", "libopweld_ops.so")
@@ -19,6 +20,12 @@ CPU_FLAGS = {
     "avx2": {"avx2", "fma", "f16c", "bmi1", "bmi2"},
     "avx512": {"avx512f", "avx512bw", "avx512dq", "avx512vl"},
 }
+
+SOFTMAX_SHAPES = [
+    *((67, n, 1) for n in (1, 2, 3, 5, 8, 15, 16, 17, 33)),
+    *((5, n, 1) for n in (1024, 1025, 2048, 2049, 4100, 33000)),
+    *((outer, n, inner) for inner in (2, 3, 17, 64, 65, 300) for outer, n in ((35, 3), (4, 133))),
+]
 
 on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86-64 machine")
 
@@ -36,7 +43,7 @@ def textbook(x, scale):
         return (y[:, :width] * y.dtype.type(scale)).astype(x.dtype)
 
 
-def make_cases():
+def sylvester_inputs():
     rng = np.random.default_rng(0)
     widths = sorted({(1 << k) + d for k in range(16) for d in (-1, 0, 1)} - {0})
     shapes = [(5 if width > 300 else 2500 // width, width) for width in widths]
@@ -55,6 +62,43 @@ def make_cases():
     yield rng.standard_normal((1, 1 << 21), np.float32), 1.0
 
 
+def make_cases():
+    """Yields the op, x, the attributes, the result, and the error allowed: None for no bit."""
+    for x, scale in sylvester_inputs():
+        yield "Hadamard", x[None], (scale, 1, 0), textbook(x, scale), None
+    rng = np.random.default_rng(0)
+    for dtype in CODES:
+        # This CPU's results, which other tests check, are those of every instruction set.
+        for order in (12, 20, 28, 40):
+            for k, width in enumerate([1, 1, 2, 3, 4, 8, 16, 32, 64, 100, 256, 512]):
+                x = rng.standard_normal((1, 3 + 40 // width, order * width), np.float32)
+                x, attrs = x.astype(dtype), (0.3, order, k % 2 == 1)
+                yield "Hadamard", x, attrs, hadamard(x, *attrs), None
+        wide = np.float64 if dtype == np.float64 else np.float32
+        for width in (1, 3, 7, 15, 16, 17, 33, 100, 1030):
+            x = rng.standard_normal((1, 9, width)).astype(dtype)
+            yield "RmsNorm", x, (0.1, 0, 0), rms_norm(x, x[0, 0], 0.1), None
+            yield "Rescale", x, (0.3, 0, 0), (x.astype(wide) * wide(0.3)).astype(dtype), None
+        for shape in SOFTMAX_SHAPES:
+            yield from softmax_cases(rng.standard_normal(shape).astype(dtype), wide)
+
+
+def softmax_cases(x, wide):
+    info = ml_dtypes.finfo(x.dtype)
+    relative, least = float(info.eps) / 2 + 8 * np.finfo(wide).eps, float(info.smallest_normal)
+    u = x.astype(np.float64)
+    z = opweld_checks.softmax_jacobian_reference(u, u, 1)
+    size = abs(u) * (abs(u) + (u * u).sum(1, keepdims=True))
+    if size.max() < float(info.max):
+        yield "SoftmaxJacobian", x, (0, 0, 0), z, relative * np.maximum(size, least)
+    x = x.copy()
+    x[0, :-1, 0] = -np.inf
+    x[1:2, -1, -1], x[2:3, 0, 0] = np.nan, np.inf
+    with np.errstate(invalid="ignore"):
+        y = opweld_checks.softmax_reference(x.astype(np.float64), 1)
+    yield "Softmax", x, (0, 0, 0), y, relative * np.maximum(y, least)
+
+
 def bits(values):
     """With one pattern for all NaNs, whose sign and payload depend on the CPU."""
     with np.errstate(invalid="ignore"):
@@ -67,18 +111,24 @@ def check(tmp_path_factory):
     folder = tmp_path_factory.mktemp("cases")
     expected = []
     with open(folder / "cases", "wb") as file:
-        for x, scale in make_cases():
-            file.write(struct.pack("4qd", CODES[x.dtype.type], 8 * x.itemsize, *x.shape, scale))
+        for op, x, attrs, want, allowed in make_cases():
+            dtype = CODES[x.dtype.type], 8 * x.itemsize
+            file.write(struct.pack("16s5qd2q", op.encode(), *dtype, *x.shape, *attrs))
             file.write(x.tobytes())
-            expected.append(textbook(x, scale))
+            expected.append((op, x, want, allowed))
+    first_results = {}
 
     def check(*command, isa="", threads=3):
         env = {"OPWELD_ISA": isa, "OPWELD_NUM_THREADS": threads}
         chosen = run(*command, folder / "cases", folder / "results", env=env).stdout.strip()
         with open(folder / "results", "rb") as file:
-            for want in expected:
-                got = np.frombuffer(file.read(want.nbytes), want.dtype).reshape(want.shape)
-                assert np.array_equal(bits(got), bits(want)), (want.dtype, want.shape)
+            for i, (op, x, want, allowed) in enumerate(expected):
+                got = np.frombuffer(file.read(x.nbytes), x.dtype).reshape(want.shape)
+                if allowed is not None:
+                    close = abs(got.astype(np.float64) - want) <= allowed
+                    assert np.where(np.isnan(want), np.isnan(got), close).all(), (op, x.shape)
+                    want = first_results.setdefault((chosen, i), got)  # whatever the threads
+                assert np.array_equal(bits(got), bits(want)), (op, x.dtype, x.shape)
         (folder / "results").unlink()
         return chosen
 
@@ -91,7 +141,7 @@ def need_cpu(isa):
 
 
 def build_driver(compiler, package, folder):
-    source, core = Path(__file__).with_name("hadamard_driver.c"), package / "core"
+    source, core = Path(__file__).with_name("driver.c"), package / "core"
     flags = ["-O2", "-Wall", "-Wextra", "-Werror", "-I", PACKAGE / "include"]
     link = ["-x", "none", core / "libopweld.so", f"-Wl,-rpath,{core}"]
     run(compiler, *flags, "-x", "c", source, *link, "-o", folder / "driver")
@@ -145,7 +195,7 @@ def test_neon(check, tmp_path):
         build_core(pathlib.Path(sys.argv[1]))
         build_ops(pathlib.Path(sys.argv[1]))
     """
-    python(code, tmp_path, env={"CXX": compiler})
+    python(code, tmp_path, env={"CXX": compiler, "OPWELD_CUDA": 0})
     driver = build_driver(compiler, tmp_path, tmp_path)
     libc = Path(run(compiler, "-print-file-name=libc.so.6").stdout.strip()).resolve()
     assert check(emulator, "-L", libc.parent.parent, driver, tmp_path / OPS) == "neon"

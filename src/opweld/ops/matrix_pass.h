@@ -27,10 +27,12 @@ struct Signs {
   uint64_t negative[kRows];
 };
 
+template <int Order, bool Transpose>
+inline constexpr Signs<Order, Transpose> kSigns;
+
 // Adds the inputs 4 Group to 4 Group + 3 to every output.
 template <int Order, bool Transpose, int Group, class V, int... Row>
 SIMD_INLINE void add_group(const V* in, V* out, std::integer_sequence<int, Row...>) {
-  constexpr Signs<Order, Transpose> kSigns;
   // Some CPUs have multipliers apart from their adders. This keeps both busy.
   const auto minus = [](V a, V b) { return simd::multiply_add(b, V{} - 1, a); };
   const V low[] = {in[0] + in[1], minus(in[0], in[1])};
@@ -44,7 +46,9 @@ SIMD_INLINE void add_group(const V* in, V* out, std::integer_sequence<int, Row..
     const V sum = sums[(bits & 1 ? ~bits : bits) >> 1 & 7];
     to = Group == 0 ? (bits & 1 ? -sum : sum) : bits & 1 ? minus(to, sum) : to + sum;
   };
-  (add(out[Row], std::integral_constant<int, (kSigns.negative[Row] >> 4 * Group & 15)>()), ...);
+  (add(out[Row],
+       std::integral_constant<int, (kSigns<Order, Transpose>.negative[Row] >> 4 * Group & 15)>()),
+   ...);
 }
 
 template <class A, int Order, bool Transpose, int Group = 0>

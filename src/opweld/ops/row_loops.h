@@ -62,6 +62,8 @@ class Span {
   template <class T>
   static SIMD_INLINE Vector<A> load_some(const T* from, int64_t count) {
     if constexpr (kHasMasks<T, kFull>) {
+      // QEMU faults on the lanes that AVX2 masks, if they lie in a page that is not there.
+      if (kBytes == 32 && uintptr_t(from) % 4096 > 4096 - 32) return load_copied(from, count);
       T padded[kFull];
       load_masked(padded, from, count);
       return load_full(padded);

@@ -69,7 +69,14 @@ SIMD_INLINE Doubles load(const double* from) { return load_bits<Doubles>(from); 
 SIMD_INLINE void store(float* to, Floats v) { store_bits(to, v); }
 SIMD_INLINE void store(double* to, Doubles v) { store_bits(to, v); }
 
-SIMD_INLINE Floats load(const float16* from) {
+// With no instructions for float16, copies of its conversions would be a third of the build time.
+#if defined(__AVX2__) || defined(__aarch64__)
+#define SIMD_FLOAT16 SIMD_INLINE
+#else
+#define SIMD_FLOAT16 inline __attribute__((noinline))
+#endif
+
+SIMD_FLOAT16 Floats load(const float16* from) {
 #if defined(__AVX512F__)
   // The unmasked forms of these intrinsics make g++ 12 warn of an uninitialised variable.
   return _mm512_maskz_cvtph_ps(0xffff, load_bits<__m256i>(from));
@@ -85,7 +92,7 @@ SIMD_INLINE Floats load(const float16* from) {
 #endif
 }
 
-SIMD_INLINE void store(float16* to, Floats v) {
+SIMD_FLOAT16 void store(float16* to, Floats v) {
 #if defined(__AVX512F__)
   store_bits(to, _mm512_maskz_cvtps_ph(0xffff, v, _MM_FROUND_TO_NEAREST_INT));
 #elif defined(__AVX2__)

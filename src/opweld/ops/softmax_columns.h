@@ -90,7 +90,7 @@ class Columns {
  private:
   static constexpr int64_t kStrip = 256 / sizeof(A), kWidest = 4 * kStrip;  // columns
   static constexpr int64_t kTile = (256 << 10) / sizeof(A);
-  static constexpr int64_t kHigh = 32, kBlock = 128;  // rows
+  static constexpr int64_t kHigh = 32, kBlock = 32;  // rows
 
   struct Strip {
     int64_t start;         // in the tensor
