@@ -10,7 +10,7 @@ BACKENDS = {"CPU": 1, "CUDA": 2}
 KERNEL_LAYOUTS = ("CONTIGUOUS", "STRIDED")
 TENSOR_LAYOUTS = {None: -1, "contiguous": 0, "strided": 1, "rows": 2, "channels_last": 3}
 VALUE_KINDS = ("none", "int", "float", "bool", "string", "enum", "dtype", "list")
-OPTIONAL, LIST, MUTABLE, STRICT, ZEROS, TUNABLE = (1 << bit for bit in range(6))
+OPTIONAL, LIST, MUTABLE, STRICT, ZEROS, TUNABLE, SCALAR, SYMBOLIC = (1 << bit for bit in range(8))
 OP_VIEW = 1
 
 _i32, _i64, _text, _address, _to = c.c_int32, c.c_int64, c.c_char_p, c.c_void_p, c.POINTER

@@ -68,7 +68,15 @@ opweld_value resolve(const opweld_attr_param& param, int depth, const Place* pla
   } else if (value.kind == param.kind) {
     return value;
   } else if (value.kind == OPWELD_VALUE_INT && param.kind == OPWELD_VALUE_FLOAT) {
-    return opweld_float(double(value.integer));
+    const double real = double(value.integer);
+    if (!(param.flags & OPWELD_PARAM_SCALAR) || __int128(real) == value.integer) {
+      return opweld_float(real);
+    }
+    Text out;
+    write_place(out, param, place);
+    fail(OPWELD_INVALID, out, " must be exact as a 64-bit float, got ", value.integer);
+  } else if (value.kind == OPWELD_VALUE_BOOL && (param.flags & OPWELD_PARAM_SCALAR)) {
+    return opweld_float(value.integer != 0);
   }
   refuse(param, depth, place, value);
 }

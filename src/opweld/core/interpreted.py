@@ -142,7 +142,10 @@ def _attr_param(attr: m.Attr) -> Any:
     return abi.make(
         abi.AttrParam,
         attr.name.encode(),
-        abi.OPTIONAL * attr.type.optional | abi.TUNABLE * bool(attr.tunable),
+        abi.OPTIONAL * attr.type.optional
+        | abi.TUNABLE * bool(attr.tunable)
+        | abi.SCALAR * inner.scalar
+        | abi.SYMBOLIC * False,
         abi.VALUE_KINDS.index(inner.kind),
         attr.type.depth,
         members if inner.members else None,

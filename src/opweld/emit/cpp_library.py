@@ -155,7 +155,12 @@ def _attr(attr: m.Attr) -> list[str]:
         default = f"&default_{attr.name}"
         value = _value(attr.default, attr.type, attr.name, lines)
         lines.append(f"const opweld_value default_{attr.name} = {value};")
-    flags = _flags(OPTIONAL=attr.type.optional, TUNABLE=bool(attr.tunable))
+    flags = _flags(
+        OPTIONAL=attr.type.optional,
+        TUNABLE=bool(attr.tunable),
+        SCALAR=innermost.scalar,
+        SYMBOLIC=False,
+    )
     return [
         *lines,
         f"const opweld_attr_param attr_{attr.name} = {{",

@@ -13,7 +13,16 @@ from opweld.spec.parse_expr import formula, operand, string
 from opweld.spec.source import Span
 
 _SCALARS = {
-    str(t): t for t in (types.INT, types.SYMINT, types.FLOAT, types.BOOL, types.STRING, types.DTYPE)
+    str(t): t
+    for t in (
+        types.INT,
+        types.SYMINT,
+        types.FLOAT,
+        types.SCALAR,
+        types.BOOL,
+        types.STRING,
+        types.DTYPE,
+    )
 }
 TRAITS = ("layout", "aligned", "strict", "values", "zeros", "nondiff", "view", "if")
 LOOP_HINT = "write: list<tensor<T>[n, M] for n in sizes>"
@@ -141,7 +150,7 @@ def attr_type(cursor: Cursor) -> types.Type:
 
 
 def _value_type(cursor: Cursor, depth: int) -> types.Type:
-    known = "attributes are int, symint, float, bool, string, dtype, enum { a, b } or list<...>"
+    known = f"attributes are {', '.join(_SCALARS)}, enum {{ a, b }} or list<...>"
     word = cursor.word("a type", known)
     if word.text in _SCALARS:
         return _SCALARS[word.text]

@@ -18,6 +18,8 @@ class Type:
     optional: bool = False
     # A `symint` is an int to every rule; only hosts that trace treat it differently.
     symbolic: bool = field(default=False, compare=False)
+    # A `scalar` is a float to every rule and kernel; callers may give a bool or an exact int.
+    scalar: bool = field(default=False, compare=False)
 
     @property
     def required(self) -> Type:
@@ -37,7 +39,7 @@ class Type:
         return 1 + self.item.depth if self.item else 0
 
     def __str__(self) -> str:
-        text: str = "symint" if self.symbolic else self.kind
+        text: str = "symint" if self.symbolic else "scalar" if self.scalar else self.kind
         if self.kind == "list":
             text = f"list<{self.item}>"
         elif self.kind == "enum":
@@ -52,6 +54,7 @@ def list_of(item: Type) -> Type:
 INT = Type("int")
 SYMINT = Type("int", symbolic=True)
 FLOAT = Type("float")
+SCALAR = Type("float", scalar=True)
 BOOL = Type("bool")
 STRING = Type("string")
 DTYPE = Type("dtype")

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from opweld.spec import dtypes, limits
-from opweld.spec.types import Type
+from opweld.spec.types import INT, Type
 
 _SHOWN_ITEMS = 16
 _NOUNS = {
@@ -74,6 +74,11 @@ def coerce(name: str, value: Any, wanted: Type) -> Any:
             if not limits.INT_MIN <= int(value) <= limits.INT_MAX:
                 raise Refusal(f"{name} must fit in 64 bits, got {_describe(value)}")
             return int(value)
+        case "float" if wanted.scalar and (is_bool or isinstance(value, numbers.Integral)):
+            whole = coerce(name, int(value), INT)
+            if float(whole) != whole:
+                raise Refusal(f"{name} must be exact as a 64-bit float, got {whole}")
+            return float(whole)
         case "float" if isinstance(value, numbers.Real) and not is_bool:
             try:
                 return float(value)

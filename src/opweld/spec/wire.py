@@ -104,7 +104,8 @@ class Reader:
             raise bad(field.offset, f"{name} needs wire type {wire_type(of)}, got {field.wire}")
         if not of.optional and of.kind != "list":
             return self._scalar(field.start, field.end, name, of)[0]
-        item, items = of.required if of.optional else of.element, []
+        item = of.required if of.optional else of.element
+        items: list[Any] = []
         for inner in self.fields(field.start, field.end):
             if inner.number != 1 or (of.optional and items):
                 raise bad(inner.offset, f"{name} holds an unexpected field {inner.number}")

@@ -141,9 +141,11 @@ enum {
   OPWELD_PARAM_OPTIONAL = 1 << 0,
   OPWELD_PARAM_LIST = 1 << 1, /* of tensors */
   OPWELD_PARAM_MUTABLE = 1 << 2,
-  OPWELD_PARAM_STRICT = 1 << 3, /* refuse an input that would need a copy */
-  OPWELD_PARAM_ZEROS = 1 << 4,  /* the output starts as zeros */
-  OPWELD_PARAM_TUNABLE = 1 << 5 /* an attribute that changes speed, never results */
+  OPWELD_PARAM_STRICT = 1 << 3,  /* refuse an input that would need a copy */
+  OPWELD_PARAM_ZEROS = 1 << 4,   /* the output starts as zeros */
+  OPWELD_PARAM_TUNABLE = 1 << 5, /* an attribute that changes speed, never results */
+  OPWELD_PARAM_SCALAR = 1 << 6,  /* a float that takes a bool too, and an int only if exact */
+  OPWELD_PARAM_SYMBOLIC = 1 << 7 /* an int that stays symbolic in a host's trace */
 };
 
 /* A kernel has one of the first two. A tensor may have its own. */
