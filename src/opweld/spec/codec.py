@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from opweld._errors import ValidationError
-from opweld.spec import history, limits, wire
+from opweld.spec import deprecation, history, limits, wire
 from opweld.spec import model as m
 from opweld.spec.to_json import value_to_json
 from opweld.spec.values import Refusal, quote
@@ -28,20 +28,36 @@ def encode(package: str, op: m.Op, attrs: Mapping[str, Any], inputs: Collection[
         fields = [wire.write_field(attr.number or 0, value, attr.type) for attr, value in stored]
         blob = b"".join((*fields, wire.varint(limits.VERSION_FIELD << 3), wire.varint(version)))
         _check_size(len(blob))
-        return blob
+    _warn(package, op, attrs)
+    return blob
 
 
 def decode(package: str, op: m.Op, blob: bytes | str) -> dict[str, Any]:
     """All of today's attributes, whichever version wrote them. A str is in the JSON form."""
-    if isinstance(blob, str):
-        return decode_json(package, op, blob)
     with refusing(package, op):
-        if not isinstance(blob, bytes | bytearray | memoryview):
+        if isinstance(blob, str):
+            version, stored = read_json(op, blob)
+        elif isinstance(blob, bytes | bytearray | memoryview):
+            version = read_version(reader := wire.Reader(bytes(blob)))
+            stored = {a.name: value for _, a, value in read_fields(op, version, reader) if a}
+        else:
             raise Refusal(f"cannot decode a value of type {type(blob).__name__}; pass bytes")
-        reader = wire.Reader(bytes(blob))
-        version = read_version(reader)
-        fields = read_fields(op, version, reader)
-        return history.upgrade(op, version, {a.name: value for _, a, value in fields if a})
+        values = history.upgrade(op, version, stored)
+    _warn(
+        package, op, [a.name for a in op.attrs if not history.identical(values[a.name], a.default)]
+    )
+    return values
+
+
+def _warn(package: str, op: m.Op, used: Collection[str]) -> None:
+    name = f"{package}.{op.name}"
+    if op.deprecated is not None:
+        deprecation.warn_once(deprecation.deprecated(name, None, op.deprecated))
+    for attr in op.attrs:
+        if attr.deprecated is not None and attr.name in used:
+            deprecation.warn_once(deprecation.deprecated(name, attr.name, attr.deprecated))
+        for rename in (rename for rename in attr.renames if rename.name in used):
+            deprecation.warn_once(deprecation.renamed(name, rename.name, attr.name))
 
 
 def encode_json(
@@ -143,10 +159,14 @@ def _to_store(
     op: m.Op, attrs: Mapping[str, Any], inputs: Collection[str]
 ) -> tuple[int, list[tuple[m.Attr, Any]]]:
     """The version to write, and by number those of its attributes that are not at the default."""
-    for name in attrs:
+    today, given = {rename.name: a.name for a in op.attrs for rename in a.renames}, {}
+    for name, value in attrs.items():
         if name in op.reserved:  # which reading skips, but a caller must not lose
             raise Refusal(f"{name} was removed from the op")
-    version, values = history.lowest_version(op, attrs, inputs)
+        if (name := today.get(name, name)) in given:
+            raise Refusal(f"{name} is given twice")
+        given[name] = value
+    version, values = history.lowest_version(op, given, inputs)
     declared = sorted(history.attrs_of(op, version), key=lambda attr: attr.number or 0)
     if symbolic := next((name for name in values if history.is_symbolic(values[name])), None):
         raise Refusal(f"{symbolic} is symbolic, so it cannot be stored")

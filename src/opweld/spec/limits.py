@@ -1,6 +1,7 @@
 """Bounds on a spec. Past one of them it is refused at once; docs/spec.md lists them."""
 
 FILE_BYTES = 4 * 1024 * 1024
+LOCK_BYTES = 64 * 1024 * 1024
 NAME_LENGTH = 128
 NESTING = 32  # brackets inside brackets, in an expression or in JSON
 EXPRESSION_DEPTH = 64  # operators applied to the results of operators

@@ -11,6 +11,7 @@ _IDENTIFIER = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
 _WORD_BOUNDARY = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z0-9])(?=[A-Z][a-z])")
 # Besides Python's keywords: the language's constants, and two words of torch's schema grammar.
 _TAKEN = frozenset({*keyword.kwlist, "true", "false", "Ellipsis", "NoneType"})
+LOCK_FILE = "opweld.lock"
 LIBRARY_METHODS = frozenset({"register", "extend"})
 
 

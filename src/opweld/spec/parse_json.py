@@ -51,6 +51,18 @@ _ATTR = {
     "tunable": list,
 }
 _UPGRADE = {"from": int, **dict.fromkeys(("attrs", "order", "validators", "rules"), list)}
+# Each kind of object: its keys with their types, and the keys that it needs.
+OBJECTS: dict[str, tuple[dict[str, Any], tuple[str, ...]]] = {
+    "file": (_FILE, ("ops",)),
+    "op": (_OP, ("op_type",)),
+    "lone_op": ({**_OP, "package": str}, ("op_type",)),
+    "input": (_INPUT, ("name", "type")),
+    "output": (_OUTPUT, ("name", "type")),
+    "attr": (_ATTR, ("name", "type")),
+    "validator": ({"rule": str, "message": str}, ("rule",)),
+    "upgrade": (_UPGRADE, ("from",)),
+    "rename": ({"from": str, "in": int}, ("from", "in")),
+}
 
 
 def parse_json(source: Source, report: Report) -> File:
@@ -70,18 +82,19 @@ class _Reader:
         if isinstance(root.value, list):
             return File(ops=list(self._each(root, self._op)))
         if isinstance(root.value, dict) and "ops" in root.value:
-            fields = self._fields(root, _FILE)
+            fields = self._fields(root, "file")
             if _get(fields, "format", FORMAT) != FORMAT:
                 message = f"this spec has format {fields['format'].value}"
                 hint = f"this opweld reads format {FORMAT}; upgrade it"
                 raise SyntaxProblem(message, fields["format"].span, hint)
             doc, ops = _get(fields, "doc", ""), list(self._each(fields.get("ops"), self._op))
         else:
-            fields = self._fields(root, {**_OP, "package": str}, "op_type")
+            fields = self._fields(root, "lone_op")
             doc, ops = "", [self._op_from(fields)]
         return File(_word(fields["package"]) if "package" in fields else None, doc, ops)
 
-    def _fields(self, node: Json, allowed: dict[str, Any], *required: str) -> _Fields:
+    def _fields(self, node: Json, kind: str) -> _Fields:
+        allowed, required = OBJECTS[kind]
         keys = "the keys are " + ", ".join(allowed)
         if not isinstance(node.value, dict):
             raise SyntaxProblem("expected an object", node.span, keys)
@@ -116,7 +129,7 @@ class _Reader:
         return next(self._each(node and Json([node], node.span), read), None)
 
     def _op(self, node: Json) -> m.Op:
-        return self._op_from(self._fields(node, _OP, "op_type"))
+        return self._op_from(self._fields(node, "op"))
 
     def _op_from(self, fields: _Fields) -> m.Op:
         name, errors = _word(fields["op_type"]), len(self.report)
@@ -127,8 +140,8 @@ class _Reader:
             _get(fields, "doc", ""),
             _get(fields, "internal", False),
             tuple(self._type_var(*pair) for pair in _get(fields, "types", {}).values()),
-            self._tensors(fields.get("inputs"), _INPUT),
-            self._tensors(fields.get("outputs"), _OUTPUT),
+            self._tensors(fields.get("inputs"), "input"),
+            self._tensors(fields.get("outputs"), "output"),
             tuple(self._each(fields.get("attrs"), self._attr)),
             tuple(self._each(fields.get("validators"), self._assertion)),
             self._rules(fields.get("grads")),
@@ -149,7 +162,7 @@ class _Reader:
         return tuple(self._each(items, lambda node: _embedded(node, parse_parts.rule)))
 
     def _upgrade(self, node: Json) -> m.Upgrade:
-        fields = self._fields(node, _UPGRADE, "from")
+        fields = self._fields(node, "upgrade")
         _limit_entries(fields)
         return m.Upgrade(
             _version(fields, "from"),
@@ -161,7 +174,7 @@ class _Reader:
         )
 
     def _rename(self, node: Json) -> m.Rename:
-        fields = self._fields(node, {"from": str, "in": int}, "from", "in")
+        fields = self._fields(node, "rename")
         return m.Rename(fields["from"].value, _version(fields, "in"), span=fields["from"].span)
 
     def _type_var(self, name: Json, choices: Json) -> m.TypeVar:
@@ -169,14 +182,14 @@ class _Reader:
             raise SyntaxProblem("expected a list of dtypes", choices.span, 'write ["float32"]')
         return m.TypeVar(name.value, tuple(self._each(choices, _word)), span=name.span)
 
-    def _tensors(self, items: Json | None, allowed: dict[str, Any]) -> tuple[m.Tensor, ...]:
+    def _tensors(self, items: Json | None, kind: str) -> tuple[m.Tensor, ...]:
         count = len(items.value) if items else 0
         positions = iter(range(count))
         by_index: dict[int, m.Tensor] = {}
 
         def read(node: Json) -> None:
             position = next(positions)
-            fields = self._fields(node, allowed, "name", "type")
+            fields = self._fields(node, kind)
             name = _word(fields["name"])
             tensor = _embedded(fields["type"], lambda cursor: parse_parts.tensor(cursor, name))
             if "traits" in fields:
@@ -194,7 +207,7 @@ class _Reader:
         return tuple(by_index[index] for index in sorted(by_index))
 
     def _attr(self, node: Json) -> m.Attr:
-        fields = self._fields(node, _ATTR, "name", "type")
+        fields = self._fields(node, "attr")
         declared = _embedded(fields["type"], parse_parts.attr_type)
         default, tunable = fields.get("default"), fields.get("tunable")
         floats = declared.innermost.kind == "float"
@@ -212,7 +225,7 @@ class _Reader:
         )
 
     def _assertion(self, node: Json) -> m.Assertion:
-        fields = self._fields(node, {"rule": str, "message": str}, "rule")
+        fields = self._fields(node, "validator")
         test = _embedded(fields["rule"], parse_expr.formula)
         return m.Assertion(test, _get(fields, "message", None), span=test.tree.span)
 

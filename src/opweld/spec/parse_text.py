@@ -32,10 +32,10 @@ class File:
 
 
 def parse_text(source: Source, report: Report) -> File:
-    return _Parser(source, report).file()
+    return Parser(source, report).file()
 
 
-class _Parser:
+class Parser:
     def __init__(self, source: Source, report: Report) -> None:
         self.cursor = Cursor(source)
         self.report = report
@@ -47,7 +47,7 @@ class _Parser:
     def file(self) -> File:
         cursor = self.cursor
         while cursor.token.kind != "end":
-            self._attempt(self._top_statement, _TOP_WORDS)
+            self._attempt(self.top_statement, _TOP_WORDS)
         cursor.begin_statement()
         self.result.tokens = [*cursor.taken, cursor.token]
         return self.result
@@ -98,7 +98,7 @@ class _Parser:
     def _trails(self, offset: int) -> bool:
         return "\n" not in self.cursor.text[self.cursor.taken[-1].end : offset]
 
-    def _top_statement(self) -> None:
+    def top_statement(self) -> None:
         cursor, doc = self.cursor, self._doc()
         if cursor.accept("package"):
             name = cursor.word("the package's name", "write: package demo")

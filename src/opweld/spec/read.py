@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 
 from opweld._errors import SpecError
@@ -13,16 +14,24 @@ from opweld.spec import model as m
 from opweld.spec.check_op import check_op
 from opweld.spec.check_rules import RuleChecker, check_batch
 from opweld.spec.diagnostics import Report
+from opweld.spec.lock import Lock, contradictions, parse_lock
 from opweld.spec.parse_json import parse_json
 from opweld.spec.parse_text import File, parse_text
 from opweld.spec.source import Source, Span, Undecodable, decode
 
 
 def read_packages(files: Iterable[tuple[str, bytes]]) -> list[m.Package]:
-    """Files that name one package are merged. Raises a SpecError that holds every error."""
+    """Files that name one package are merged. Raises a SpecError that holds every error.
+
+    If a lock is among the files, numbering that contradicts it is an error too.
+    """
     report = Report()
     packages: dict[str, m.Package] = {}
+    lock: Lock = {}
     for path, data in files:
+        if os.path.basename(path) == names.LOCK_FILE:
+            lock = read_lock(path, data)
+            continue
         source = read_source(path, data, report)
         if source is None:
             continue
@@ -36,11 +45,36 @@ def read_packages(files: Iterable[tuple[str, bytes]]) -> list[m.Package]:
         packages[name.text] = replace(known, ops=(*known.ops, *file.ops), doc=known.doc or file.doc)
     checked = [_check_package(package, report) for package in packages.values()]
     report.raise_if_any()
+    for change in contradictions(lock, checked):
+        report.error(change.summary, change.span, change.fix)
+    report.raise_if_any()
     return checked
+
+
+def read_lock(path: str, data: bytes) -> Lock:
+    report = Report()
+    source = read_source(path, data, report, limits.LOCK_BYTES)
+    lock = parse_lock(source, report) if source else {}
+    report.raise_if_any()
+    return lock
+
+
+def declared_ops(files: Iterable[tuple[str, bytes]]) -> set[tuple[str, str]]:
+    """The package and name of each op that can be made out, whatever errors the files have."""
+    found: set[tuple[str, str]] = set()
+    for path, data in files:
+        with suppress(SpecError):
+            if source := read_source(path, data, report := Report()):
+                file = (parse_json if is_json(path) else parse_text)(source, report)
+                package = _package_name(file, source, report).text
+                found.update((package, op.name) for op in file.ops)
+    return found
 
 
 def read_package(files: Iterable[tuple[str, bytes]]) -> m.Package:
     packages = read_packages(files)
+    if not packages:
+        raise SpecError(f"{names.LOCK_FILE} is not a spec; name the spec or its folder")
     if len(packages) > 1:
         found = ", ".join(f"{p.name} ({p.span.source.path})" for p in packages)
         raise SpecError(
@@ -67,11 +101,11 @@ def is_json(path: str) -> bool:
     return path.lower().endswith(".json")
 
 
-def read_source(path: str, data: bytes, report: Report) -> Source | None:
-    if len(data) > limits.FILE_BYTES:
-        hint = (
-            f"the limit is {limits.FILE_BYTES // 2**20} MiB; split the package over several files"
-        )
+def read_source(
+    path: str, data: bytes, report: Report, most: int = limits.FILE_BYTES
+) -> Source | None:
+    if len(data) > most:
+        hint = f"the limit is {most // 2**20} MiB; split the package over several files"
         report.error("this file is too large", Span(Source(path, ""), 0, 0), hint)
         return None
     try:

@@ -1,0 +1,73 @@
+"""What the checker says of versions, upgrades and marks."""
+
+import pytest
+from support import PROJECTS
+
+from opweld.spec import codec
+from opweld.spec.diagnostics import InvalidSpec
+from opweld.spec.format import format_file
+from opweld.spec.read import read_package
+
+V2 = "version 2 "
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("version 2 version 3", "duplicate 'version'"),
+        ("version 256", "256 is not a version"),
+        ("attr a : int = 0 since 2", "'since 2' names a version that is yet to come"),
+        ("attr a : int = 0 renamed from b in 2", "'in 2' names a version that is yet to come"),
+        (V2 + "attr a : int = 0 since 2 renamed from b in 2", "no version called it 'b'"),
+        (V2 + "attr a : int renamed from b in 2 renamed from c in 2", "two renames in version 2"),
+        (V2 + "attr a : int renamed from x in 2", "duplicate name 'x'"),
+        (V2 + "attr a : int since 2", "calls of version 1 have no value for 'a'"),
+        (V2 + "input z : tensor since 2", "the added input 'z' is required"),
+        (V2 + "input z : tensor? since 2 input w : tensor?", "'w' follows an input that is newer"),
+        (V2 + "output z : tensor since 2", "'since' is not for an output"),
+        ("attr a : int = 0\ndeprecated", "it is unclear what is deprecated"),
+        ("attr a : int deprecated", "'a' is deprecated but has no default"),
+        ("reserved @1 attr a : int", "field number @1 is reserved"),
+        ("reserved a attr a : int", "the name 'a' is reserved"),
+        ("reserved 2, @2", "2 is reserved twice"),
+        ("reserved @19000", "@19000 is not a valid field number"),
+        ("attr a : int @536870911", "@536870911 is not a valid field number"),
+        ("upgrade from 1 {}", "there is no version after 1"),
+        (V2 + "upgrade from 1 {} upgrade from 1 {}", "duplicate upgrade from 1"),
+        (V2 + "upgrade from 1 { attr b : int }", "which attribute was 'b'?"),
+        (V2 + "upgrade from 1 { attr b : int @2 }", "'b' was removed, but is not reserved"),
+        (V2 + "reserved @2 upgrade from 1 { attr x : int @2 }", "would have 'x' twice"),
+        (V2 + "attr a : int = 0 since 2 upgrade from 1 { attr b : int @1 }", "@1 is reused by 'a'"),
+        (V2 + "attr a : int upgrade from 1 { attr a : float }", "not every float is a value of"),
+        (V2 + "attr a : int = 0 upgrade from 1 { a = 1 }", "this drops the stored value of 'a'"),
+        (V2 + "attr a : int upgrade from 1 { a = x.rank }", "unknown name 'x'"),
+        (V2 + "attr a : int upgrade from 1 { a = a / 2 }", "expected int, found float"),
+        (V2 + "attr a : int upgrade from 1 { a = a  a = -a }", "'a' is set twice"),
+        (V2 + "attr a : int upgrade from 1 { b = a }", "version 2 has no attribute 'b'"),
+        (V2 + "attr a : int attr b : int upgrade from 1 { order b }", "order is not complete"),
+        ("attr a : int tunable [1]", "'a' is tunable but has no default"),
+        ("attr a : int = 1 tunable [1, 1]", "a value to tune is repeated"),
+        ("attr a : int = 1 tunable [1.5]", "tunable[0] must be an int"),
+        ('attr a : string = "" tunable ["a"]', "cannot tune a string"),
+    ],
+)
+def test_mistakes(body, message):
+    text = f"op A {{ input x : tensor  output y : tensor  {body} }}"
+    with pytest.raises(InvalidSpec) as error:
+        read_package([("a.op", text.encode())])
+    assert message in error.value.diagnostics[0].message
+
+
+def test_the_new_words_are_not_reserved():
+    text = """op A { version 2  input version : tensor  output upgrade : tensor
+      attr since : int = 0  attr order : int = 0  attr attr : int = 0  attr op : int = 0
+      upgrade from 1 { attr since : int = 5
+        since = since + 1  order = -order  attr = attr * 2  op = op + 3 } }"""
+    (op,) = read_package([("a.op", text.encode())]).ops
+    stored = '{"version": 1, "attrs": {"order": 1, "attr": 2}}'
+    assert codec.decode("a", op, stored) == {"since": 6, "order": -1, "attr": 4, "op": 3}
+
+
+def test_fmt_keeps_the_layout():
+    data = (PROJECTS / "ledger" / "ledger.op").read_bytes()
+    assert format_file("ledger.op", data) == data

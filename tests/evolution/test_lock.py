@@ -1,0 +1,250 @@
+"""Each change to a released op: what `check` says, and that its fix is accepted."""
+
+# ruff: noqa: E501
+
+import json
+
+import pytest
+from support import EXAMPLES, PROJECTS, write
+from typer.testing import CliRunner
+
+from opweld.cli.app import app
+from opweld.spec import lock
+from opweld.spec.read import read_lock, read_package
+from opweld.spec.to_json import package_to_json
+from opweld.spec.to_text import op_to_text
+
+BASE = """package p
+op Pool {
+  /*version*/
+  type T : float32 | float64
+  input x : tensor<T>[..., N]
+  input w : tensor<T>[N]?
+  input index : tensor<int64>? values in [0, 9)
+  output y : tensor<T>[..., N]
+  attr axis : int = 1 @1
+  attr rate : float = 0.0 @2
+  attr mode : enum { a, b } = "a" @3
+  reserved @9, gone
+  validator { assert axis >= -4 and axis < 4  assert rate >= 0 }
+  grad x = d(y)
+  /*more*/
+}
+op Other { input x : tensor  output y : tensor }
+"""
+MODE = 'attr mode : enum { a, b } = "a" @3'
+REFUSE = 'upgrade from 1 { assert false, "why" }'
+
+
+def package(text):
+    return read_package([("p.op", text.encode())])
+
+
+def locked(*texts):
+    result = {}
+    for text in texts:
+        assert not lock.breaking_changes(result, [package(text)])
+        written = lock.lock_to_text(lock.released(result, [package(text)], ()))
+        result = read_lock("opweld.lock", written.encode())
+    return result
+
+
+def edited(*edits, base=BASE, version=None, more=""):
+    for old, new in zip(edits[::2], edits[1::2], strict=True):
+        assert old in base
+        base = base.replace(old, new)
+    return base.replace("/*version*/", f"version {version}" if version else "").replace(
+        "/*more*/", more
+    )
+
+
+def findings(text, released=None):
+    changes = lock.breaking_changes(released or locked(edited()), [package(text)])
+    assert all(change.fix and change.op in change.summary for change in changes)
+    return sorted({f"{change.rule} {change.breaks}" for change in changes})
+
+
+# The edit, its findings, and what makes it pass at version 2 (None: nothing does).
+BREAKING = [
+    (("op Other", "op Renamed"), "op-removed WS", None),
+    (("package p", "package q"), "package-removed WS", None),
+    (("op Other", "internal op Other"), "op-hidden S", None),
+    (("@3", "@4"), "number-changed W", None),
+    (("1 @1", "1 @2", "0.0 @2", "0.0 @1"), "number-changed W", None),
+    ((MODE, "attr size : int = 0 @3"), "number-reused W", None),
+    (("@9, gone", "gone"), "reservation-dropped W", None),
+    (("@9, gone", "@9", MODE, f"{MODE} attr gone : int = 0 @4"), "attr-added W, reservation-used W", None),
+    ((MODE, ""), "attr-removed WS", f"reserved @3 upgrade from 1 {{ {MODE} }}"),
+    ((MODE, "reserved @3"), "attr-removed S", f"upgrade from 1 {{ {MODE} }}"),
+    (("attr mode", "attr how"), "attr-renamed WS", f"upgrade from 1 {{ {MODE} }}"),
+    (("axis : int", "axis : float"), "attr-retyped WS", "upgrade from 1 { attr axis : int = 1 }"),
+    (("axis : int", "axis : symint"), "attr-retyped WS", "upgrade from 1 { attr axis : int = 1 }"),
+    (("{ a, b }", "{ a, b, c }"), "attr-retyped WS", f"upgrade from 1 {{ {MODE} }}"),
+    (("int = 1", "int"), "default-removed WS", "upgrade from 1 { attr axis : int = 1 }"),
+    (("int = 1", "int = -1"), "default-changed B", "upgrade from 1 { attr axis : int = 1 }"),
+    (("= 0.0", "= -0.0"), "default-changed B", "upgrade from 1 { attr rate : float = 0.0 }"),
+    ((MODE, f"{MODE} attr n : int @4"), "attr-required WS", REFUSE),
+    ((MODE, f"{MODE} attr n : int = 0 @4"), "attr-added W", REFUSE),
+    ((MODE, "", "attr axis", f"{MODE} attr axis"), "attrs-reordered S", "upgrade from 1 { order axis, rate, mode }"),
+    (("attr axis", "attr n : int = 0 @4 attr axis"), "attr-added W, attrs-reordered S", REFUSE),
+    ((MODE, "input mode : tensor?"), "attr-moved WS, input-added W", REFUSE),
+    (("axis < 4", "axis < 3"), "rule-narrowed B", ""),
+    (("rate >= 0", "rate > 0 or axis == 1"), "rule-narrowed B", ""),
+    (("rate >= 0", "1 / (axis + 2) > 0 or rate >= 0"), "rule-narrowed B", ""),
+    (("rate >= 0", "rate >= 0 assert N > 1"), "rule-narrowed B", ""),
+    (("[0, 9)", "[0, 8)"), "rule-narrowed B", ""),
+    (("[N]?", "[N]? strict"), "rule-narrowed B", ""),
+    (("input index : tensor<int64>? values in [0, 9)", ""), "input-removed WS", REFUSE),
+    (("input w ", "input weight "), "input-renamed WS", REFUSE),
+    (("input w : tensor<T>[N]?", "", "9)", "9) input w : tensor<T>[N]?"), "input-moved WS", REFUSE),
+    (("[N]?", "[N]"), "input-required WS", REFUSE),
+    (("w : tensor<T>[N]?", "w : list<tensor<T>[N]>?"), "input-retyped WS", REFUSE),
+    (("attr axis", "output z : tensor nondiff attr axis"), "output-added WS", REFUSE),
+    (("y : tensor<T>", "z : tensor<T>", "d(y)", "d(z)"), "output-renamed WS", REFUSE),
+    (("y : tensor<T>", "z : tensor nondiff output y : tensor<T>"), "output-moved WS", REFUSE),
+    (("float32 | float64", "float32"), "dtype-removed B", ""),
+    (("x : tensor<T>[..., N]", "x : tensor<T>[..., M, N]"), "shape-changed B, shape-narrowed B", ""),
+    (("tensor<int64>?", "tensor<int64>[N]?"), "shape-narrowed B", ""),
+    (("y : tensor<T>[..., N]", "y : tensor<T>[..., N + 1]"), "shape-changed B", ""),
+    (("y : tensor<T>", "y : tensor<float32>"), "dtype-changed B", ""),
+    (("input w", "inout w", "grad x = d(y)", ""), "gradient-removed B, mutation-changed B", ""),
+    (("/*more*/", "autocast lower"), "mark-changed B", ""),
+]  # fmt: skip
+
+
+@pytest.mark.parametrize(("edits", "expected", "remedy"), BREAKING)
+def test_breaking_changes(edits, expected, remedy):
+    assert ", ".join(findings(edited(*edits))) == expected
+    assert bool(findings(edited(*edits, version=2))) == (remedy != "")
+    if remedy:
+        assert findings(edited(*edits, version=2, more=remedy)) == []
+
+
+@pytest.mark.parametrize(
+    "edits",
+    [
+        ("float32 | float64", "float64 | float16 | float32"),
+        ("type T", "type U", "<T>", "<U>", ", N]", ", M]", "[N]", "[M]"),
+        ("input w : tensor<T>[N]", "type W : float32 | float64 input w : tensor<W>[?]"),
+        ("y : tensor<T>[..., N]", "y : tensor"),
+        ("axis >= -4 and axis < 4", "-5 < axis <= 8"),
+        ("rate >= 0", "rate >= -1 or axis == 2"),
+        ("rate >= 0", "rate != -1"),
+        ("assert rate >= 0", ""),
+        ("[0, 9)", "[-1, 8]"),
+        ("@2", '@2 deprecated "why" tunable [1, 2]  /// The rate.'),
+        ("/*version*/", "deprecated"),
+        ("/*more*/", "reserved @20 tangent y = d(x) batch over ..."),
+        ("op Other", "op New { input x : tensor  output y : tensor } op Other"),
+    ],
+)
+def test_safe_changes(edits):
+    assert findings(edited(*edits)) == []
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "expected"),
+    [
+        ("input a : tensor<T> input b : tensor<U>", "input a : tensor<T> input b : tensor<T> input c : tensor<U>?", "dtype-removed"),
+        ("input a : tensor<T>[N] input b : tensor<U>[M]", "input a : tensor<T>[N] input b : tensor<U>[N]", "shape-narrowed"),
+        ("input a : tensor<T> input b : list<tensor<U>[?]>", "input a : tensor<T> input b : list<tensor<U>[N]>", "shape-narrowed"),
+        ("input a : tensor<T> input b : list<tensor<U>[1, ?]>", "input a : tensor<T> input b : list<tensor<U>[...]>", "shape-narrowed"),
+        ("input a : tensor<T>[N, M] input b : tensor<U>[N, M]", "input a : tensor<T>[...] input b : tensor<U>[...]", None),
+        ("input a : tensor<T> input b : tensor<U> output v : tensor view a", "input a : tensor<T> input b : tensor<U> output v : tensor", "aliasing-changed"),
+        ("input a : tensor<T> input b : tensor<U> output v : tensor output w : tensor", "input a : tensor<T> input b : tensor<U> output v : tensor", "output-removed"),
+    ],
+)  # fmt: skip
+def test_ties_between_tensors(before, after, expected):
+    def spec(body):
+        body += " output y : tensor" * ("output" not in body)
+        return f"op A {{ type T : int8 | int16 type U : int8 | int16 {body} }}"
+
+    rules = {finding.split()[0] for finding in findings(spec(after), locked(spec(before)))}
+    assert rules - {"input-added"} == ({expected} if expected else set())
+
+
+def test_every_release_is_compared_and_a_released_upgrade_is_frozen():
+    def roi(version, more):  # as RoiAlign 16, whose new attribute's default is not the old way
+        return edited(
+            MODE, f"{MODE} attr half : bool = true @4 since 2", version=version, more=more
+        )
+
+    step = "upgrade from 1 { half = false }"
+    released = locked(edited(), roi(2, step), roi(3, step))
+    assert [op.version for op in released["p", "Pool"]] == [1, 2, 3]
+    assert findings(roi(2, step), released) == ["version-lowered WS"]
+    assert findings(roi(4, ""), released) == ["upgrade-changed WB"]
+    assert findings(roi(3, REFUSE), released) == ["version-dropped WS"]
+    assert findings(roi(4, REFUSE), released) == []
+    drifted = roi(3, "upgrade from 1 { half = false attr axis : int = 2 }")
+    assert findings(drifted, released) == ["default-changed B"]
+    reused = edited(MODE, "attr size : int = 0 @3 since 2", version=2)
+    assert findings(reused) == ["number-reused W"]
+
+
+@pytest.mark.parametrize("folder", [*EXAMPLES.glob("*/"), PROJECTS / "zoo", PROJECTS / "ledger"])
+def test_a_spec_reads_back_from_its_text_and_agrees_with_its_own_lock(folder):
+    for path in folder.glob("*.op") if folder.name != "zoo" else ():
+        check_round_trip(read_package([(path.name, path.read_bytes())]))
+    if folder.name == "zoo":
+        check_round_trip(read_package((p.name, p.read_bytes()) for p in folder.glob("*.op")))
+
+
+def check_round_trip(found):
+    text = f"package {found.name}\n" + "\n".join(map(op_to_text, found.ops))
+    assert package_to_json(package(text))["ops"] == package_to_json(found)["ops"]
+    as_json = read_package([("p.json", json.dumps(package_to_json(found)).encode())])
+    assert [op.history for op in as_json.ops] == [op.history for op in found.ops]
+    assert findings(text, locked(text)) == []
+
+
+def command(*args):
+    done = CliRunner().invoke(app, [*map(str, args), "--json"], catch_exceptions=False)
+    return done.exit_code, json.loads(done.stdout)
+
+
+def test_the_commands(tmp_path):
+    other = "package p\nop Far { input x : tensor  output y : tensor }"
+    write(tmp_path, {"p.op": edited(), "far.op": other})
+    path = tmp_path / "opweld.lock"
+    assert command("lock", "--check", tmp_path)[0] == 1 and not path.exists()
+    assert command("lock", tmp_path)[1]["changed"] == [str(path)]
+    first = path.read_text()
+    assert command("lock", tmp_path / "p.op") == (0, {**command("lock", path)[1], "changed": []})
+    assert command("check", tmp_path / "far.op")[0] == 0  # Pool is not missing, only elsewhere
+
+    write(tmp_path, {"p.op": edited("int = 1", "int = -1")})
+    status, data = command("check", path)
+    (finding,) = data["findings"]
+    assert (status, finding["rule"], finding["breaks"]) == (1, "default-changed", ["B"])
+    assert (finding["file"], finding["line"]) == (str(tmp_path / "p.op"), 9)
+    assert command("lock", tmp_path)[0] == 1 and path.read_text() == first
+
+    fix = finding["suggestion"].partition("add: ")[2]
+    write(tmp_path, {"p.op": edited("int = 1", "int = -1", version=2, more=fix)})
+    status, data = command("lock", tmp_path)
+    assert (status, [note["rule"] for note in data["accepted"]]) == (0, ["default-changed"])
+    assert path.read_text().startswith(first.rstrip())
+
+    (tmp_path / "far.op").unlink()
+    assert command("check", tmp_path)[1]["findings"][0]["file"] == str(path)
+    assert command("lock", "--force", tmp_path)[0] == 0
+    assert "Far" not in path.read_text() and path.read_text().count("op Pool") == 2
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("format 1", "format 2", "this lock has format 2"),
+        ("format 1", "", "expected 'format'"),
+        ("op Pool", "<<<<<<< HEAD\nop Pool", "expected 'op'"),
+        ("op Other", "op Pool", "version 1 is out of order"),
+    ],
+)
+def test_a_damaged_lock_is_refused_and_left_alone(tmp_path, old, new, message):
+    text = lock.lock_to_text(locked(edited())).replace(old, new)
+    write(tmp_path, {"p.op": edited(), "opweld.lock": text})
+    for args in (("check",), ("lock", "--force")):
+        status, data = command(*args, tmp_path)
+        assert status == 1 and message in data["errors"][0]["message"]
+    assert (tmp_path / "opweld.lock").read_text() == text
