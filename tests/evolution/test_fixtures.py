@@ -7,6 +7,7 @@ from support import ROOT
 import opweld
 from opweld.spec import codec, history
 
+pytestmark = pytest.mark.filterwarnings("ignore:saved:DeprecationWarning")
 FIXTURES = ROOT / "tests" / "fixtures" / "evolution"
 
 
