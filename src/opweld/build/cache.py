@@ -9,11 +9,12 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+import warnings
 
 from opweld._errors import SetupError
 from opweld._version import __version__
 from opweld.build.project import Project
-from opweld.build.toolchain import PACKAGE, compiler_command, find_program
+from opweld.build.toolchain import PACKAGE, compiler_command, find_nvcc, find_program
 
 FORMAT = 1
 RECORD = "record.json"
@@ -22,6 +23,7 @@ _COMPILER_VARIABLES = (
     *("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH"),
     *("COMPILER_PATH", "GCC_EXEC_PREFIX", "LD_RUN_PATH"),
 )
+_NVCC_VARIABLES = ("OPWELD_CUDA_ARCHS", "NVCC_CCBIN", "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
 SYSTEM_FOLDERS = ("/usr/", "/lib/", "/lib64/")
 
 
@@ -58,8 +60,21 @@ def build_key(project: Project, only_isa: str | None) -> str:
         (only_isa, project.root, project.settings),
         [(os.path.basename(path), data) for path, data in project.specs],
         [(path, fingerprint(path)) for path in project.sources],
+        project.cuda_sources and _nvcc_facts(project),
     )
     return hashlib.sha256(ascii(facts).encode()).hexdigest()[:32]
+
+
+def _nvcc_facts(project: Project) -> object:
+    if nvcc := find_nvcc():
+        return nvcc, _metadata(nvcc), [os.environ.get(name) for name in _NVCC_VARIABLES]
+    if os.environ.get("OPWELD_CUDA") != "0":
+        warnings.warn(
+            f"nvcc was not found, so the .cu files of {project.root} are left out; "
+            "set CUDA_HOME, or OPWELD_CUDA=0 if that is what you want",
+            stacklevel=1,
+        )
+    return None
 
 
 def lookup(entry: str) -> str | None:

@@ -67,6 +67,10 @@ class Compiler:
         command = [*self.command, *language, *_COMMON, *family, "-I", INCLUDE, *flags]
         command += ["-MD", "-MT", "x", "-MF", listing, "-c", source, "-o", output]
         self.run(command, f"compiling {os.path.basename(source)}")
+        return self.prerequisites(listing)
+
+    def prerequisites(self, listing: str) -> list[str]:
+        """The files in a Make rule for the target x."""
         with open(listing, "rb") as file:
             return self._absolute(_prerequisites(os.fsdecode(file.read())))
 
@@ -82,7 +86,7 @@ class Compiler:
 
 
 def _prerequisites(rule: str) -> list[str]:
-    words = re.findall(r"(?:\\[ \t#]|[^ \t\n])+", rule.removeprefix("x:").replace("\\\n", " "))
+    words = re.findall(r"(?:\\[ \t#]|[^ \t\n])+", rule.partition(":")[2].replace("\\\n", " "))
     return [re.sub(r"\\([ \t#])", r"\1", word).replace("$$", "$") for word in words]
 
 

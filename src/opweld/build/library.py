@@ -8,11 +8,13 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
 
-from opweld._errors import BuildError
+from opweld._errors import BuildError, SetupError
 from opweld._version import MANIFEST_FORMAT, __version__
 from opweld.build import isa
 from opweld.build.compiler import Compiler, in_parallel
+from opweld.build.nvcc import Nvcc
 from opweld.build.project import Project
+from opweld.build.toolchain import find_nvcc
 from opweld.emit.cpp_header import emit_header, header_name
 from opweld.emit.cpp_library import emit_library
 from opweld.spec import model as m
@@ -54,6 +56,16 @@ def build_library(
         raise BuildError(f"the compiler builds for {compiler.target}, which this CPU cannot run")
     isas = (only_isa,) if only_isa else compiler.isas
     work = folder / "objects"
+    sources = [path for path in project.sources if path not in project.cuda_sources]
+    nvcc_path = find_nvcc() if project.cuda_sources else None
+    nvcc = Nvcc(nvcc_path, compiler, settings, work) if nvcc_path else None
+    if not sources and not nvcc:
+        raise SetupError(
+            f"{project.root} has only .cu sources, and nvcc was not found or OPWELD_CUDA is 0"
+        )
+    if not sources:  # each instruction set needs an object
+        (work / "none.cc").touch()
+        sources = [str(work / "none.cc")]
 
     stamp = {
         "id": build_id,
@@ -62,6 +74,7 @@ def build_library(
         "target": compiler.target,
         "isas": isas,
         "flags": settings.flags,
+        "cuda": nvcc and nvcc.stamp,
     }
     manifest = {"format": MANIFEST_FORMAT, "schema": package_to_json(package), "stamp": stamp}
     generated = folder / f"{package.name}.ops.cc"
@@ -72,17 +85,22 @@ def build_library(
     _refuse_stale_header(package, folder, filter(Path.exists, beside))
     flags = ["-O3", "-I", str(folder)]
     flags += [arg for path in settings.include_dirs for arg in ("-I", path)]
-    objects = {
-        name: [str(work / f"{name}.{i}.o") for i in range(len(project.sources))] for name in isas
-    }
+    if nvcc:
+        flags += ["-DOPWELD_WITH_CUDA=1"]
+    objects = {name: [str(work / f"{name}.{i}.o") for i in range(len(sources))] for name in isas}
     jobs = [
         partial(compiler.compile, source, output, [*flags, *isa.FLAGS[name], *settings.flags])
         for name in isas
-        for source, output in zip(project.sources, objects[name], strict=True)
+        for source, output in zip(sources, objects[name], strict=True)
     ]
     rules = str(work / "ops.o")
     rule_flags = ["-O1", *isa.FLAGS[compiler.isas[-1]]]
     jobs.insert(1, partial(compiler.compile, str(generated), rules, rule_flags))
+    cuda_objects = []
+    if nvcc:  # built once, and not sealed, so that every variant can call into them
+        for i, source in enumerate(project.cuda_sources):
+            cuda_objects.append(str(work / f"cuda.{i}.o"))
+            jobs.insert(i, partial(nvcc.compile, source, cuda_objects[-1]))
     inputs = [path for read in in_parallel(jobs) for path in read]
     _refuse_stale_header(package, folder, map(Path, inputs))
 
@@ -93,7 +111,10 @@ def build_library(
     for path in settings.library_dirs:
         link_flags += ["-L", path, "-Xlinker", f"-rpath={path}"]
     link_flags += [name if os.path.isabs(name) else f"-l{name}" for name in settings.libraries]
-    inputs += compiler.link([rules, *variants], str(library), [*link_flags, *settings.link_flags])
+    link_flags += settings.link_flags
+    if nvcc:
+        link_flags += nvcc.link_flags
+    inputs += compiler.link([rules, *variants, *cuda_objects], str(library), link_flags)
     return library, [path for path in dict.fromkeys(inputs) if not path.startswith(f"{folder}/")]
 
 

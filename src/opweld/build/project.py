@@ -11,7 +11,7 @@ from opweld._errors import SetupError
 from opweld.spec import limits
 
 SETTINGS_FILE = "opweld.toml"
-_SOURCE_SUFFIXES = (".cc", ".cpp", ".cxx")
+_SOURCE_SUFFIXES = (".cc", ".cpp", ".cxx", ".cu")
 _SPEC_KEY = re.compile(rb'"(op_type|ops)"\s*:')
 
 
@@ -24,6 +24,8 @@ class Settings(NamedTuple):
     libraries: tuple[str, ...] = ()
     library_dirs: tuple[str, ...] = ()
     link_flags: tuple[str, ...] = ()
+    cuda_archs: tuple[str, ...] = ()
+    cuda_flags: tuple[str, ...] = ()
 
 
 class Project(NamedTuple):
@@ -31,6 +33,10 @@ class Project(NamedTuple):
     specs: tuple[tuple[str, bytes], ...]  # each path as the user would write it, and its content
     sources: tuple[str, ...]
     settings: Settings
+
+    @property
+    def cuda_sources(self) -> list[str]:
+        return [path for path in self.sources if path.endswith(".cu")]
 
 
 def find_project(path: str, schema: dict[str, Any] | None = None) -> Project:

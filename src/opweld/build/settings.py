@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import glob
 import os
+import re
 import tomllib
 from collections.abc import Sequence
 from typing import Any
@@ -23,6 +24,16 @@ _REFUSED_FLAGS = {
     "-mavx": _FIXES_CPU,
     "-flto": "it would merge the builds for different instruction sets",
     "-fno-exceptions": "ctx.fail needs exceptions",
+}
+_REFUSED_BY_NVCC = {
+    **dict.fromkeys(
+        ("-arch", "--gpu-architecture", "-gencode", "--generate-code"),
+        'name the cards in cuda_archs, such as ["80", "90"]',
+    ),
+    **dict.fromkeys(
+        ("-rdc", "-dc", "--relocatable-device-code", "--device-c"),
+        "device code is not linked across files",
+    ),
 }
 
 
@@ -49,10 +60,8 @@ def _setting(path: str, key: str, value: Any, keys: Sequence[str]) -> tuple[str,
     result: list[str] = []
     for item in value:
         if key.endswith("flags"):
-            for flag, why in _REFUSED_FLAGS.items():
-                if item.startswith(flag):
-                    raise BuildError(f"{path}: {key} cannot hold {item}: {why}")
-        if key.endswith("flags") or (key == "libraries" and not _is_path(item)):
+            _check_flag(path, key, item)
+        if key.endswith(("flags", "archs")) or (key == "libraries" and not _is_path(item)):
             result.append(item)
             continue
         exact = os.path.join(root, item)
@@ -61,6 +70,13 @@ def _setting(path: str, key: str, value: Any, keys: Sequence[str]) -> tuple[str,
             raise BuildError(f"{path}: {key} names {item!r}, which does not exist")
         result += sorted(os.path.normpath(os.path.join(root, name)) for name in found)
     return tuple(result)
+
+
+def _check_flag(path: str, key: str, item: str) -> None:
+    for_nvcc = key == "cuda_flags"  # which passes flags on, as in -Xcompiler=-Wall,-Ofast
+    for flag, why in (_REFUSED_FLAGS | (_REFUSED_BY_NVCC if for_nvcc else {})).items():
+        if re.search(rf"(^|[=, ]){flag}", item) if for_nvcc else item.startswith(flag):
+            raise BuildError(f"{path}: {key} cannot hold {item}: {why}")
 
 
 def _is_path(library: str) -> bool:

@@ -35,3 +35,22 @@ def compiler_command() -> list[str]:
     if path := find_program(program):
         return [path, *arguments]
     raise SetupError(f"CXX is {chosen!r}, but there is no such program")
+
+
+def find_nvcc() -> str | None:
+    """None if .cu files are to be left out: there is no nvcc, or OPWELD_CUDA is 0."""
+    wanted = os.environ.get("OPWELD_CUDA", "")
+    if wanted not in ("", "0", "1"):
+        raise SetupError(f"OPWELD_CUDA must be 0 or 1, got {wanted!r}")
+    if wanted == "0":
+        return None
+    if chosen := os.environ.get("CUDACXX"):
+        if path := find_program(chosen):
+            return path
+        raise SetupError(f"CUDACXX is {chosen!r}, but there is no such program")
+    home = os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH")
+    places = [*([f"{home}/bin/nvcc"] if home else []), "nvcc", "/usr/local/cuda/bin/nvcc"]
+    path = next(filter(None, map(find_program, places)), None)
+    if wanted and not path:
+        raise SetupError("OPWELD_CUDA is 1, but nvcc was not found; set CUDA_HOME or CUDACXX")
+    return path

@@ -127,6 +127,12 @@ void Call::decide_sizes(int32_t i, opweld_tensor& tensor, int32_t count, const i
                ", so the call cannot be captured in a CUDA graph");
   }
   if (open == 0) core::fail(OPWELD_FAILED, name, " was allocated twice");
+  // The host is not told which of a list's tensors it allocates, so it counts.
+  for (const opweld_tensor* earlier = outputs[i].items; earlier < &tensor; ++earlier) {
+    if (!is_unsized(*earlier)) continue;
+    core::fail(OPWELD_FAILED, name, '[', &tensor - outputs[i].items, "] was allocated before ",
+               name, '[', earlier - outputs[i].items, "]; allocate a list's tensors in order");
+  }
   if (open != count) core::fail(OPWELD_FAILED, name, " needs ", open, " sizes, got ", count);
   for (int64_t* size = tensor.shape; size < tensor.shape + tensor.ndim; ++size) {
     if (*size >= 0) continue;

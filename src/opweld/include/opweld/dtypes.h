@@ -6,6 +6,13 @@
 
 #include "opweld/abi.h"
 
+// Marks what device code may call too.
+#ifdef __CUDACC__
+#define OPWELD_DETAIL_ANYWHERE __host__ __device__
+#else
+#define OPWELD_DETAIL_ANYWHERE
+#endif
+
 namespace opweld {
 
 // X(enumerator, name, code, bits)
@@ -70,7 +77,7 @@ constexpr const char* dtype_name(DType dtype) {
 }
 
 template <class To, class From>
-inline To bit_cast(From from) {
+OPWELD_DETAIL_ANYWHERE inline To bit_cast(From from) {
   To to;
   __builtin_memcpy(&to, &from, sizeof to);
   return to;
@@ -84,14 +91,29 @@ struct SmallFloat {
   Bits bits;
 
   SmallFloat() = default;
-  explicit SmallFloat(float value) : bits(Bits(narrow(bit_cast<uint32_t>(value)))) {}
-  SmallFloat& operator=(float value) { return *this = SmallFloat(value); }
-  SmallFloat& operator+=(float value) { return *this = float(*this) + value; }
-  SmallFloat& operator-=(float value) { return *this = float(*this) - value; }
-  SmallFloat& operator*=(float value) { return *this = float(*this) * value; }
-  SmallFloat& operator/=(float value) { return *this = float(*this) / value; }
+  OPWELD_DETAIL_ANYWHERE explicit SmallFloat(float value) : bits(narrow(value)) {}
+  OPWELD_DETAIL_ANYWHERE SmallFloat& operator=(float value) { return *this = SmallFloat(value); }
+  OPWELD_DETAIL_ANYWHERE SmallFloat& operator+=(float value) {
+    return *this = float(*this) + value;
+  }
+  OPWELD_DETAIL_ANYWHERE SmallFloat& operator-=(float value) {
+    return *this = float(*this) - value;
+  }
+  OPWELD_DETAIL_ANYWHERE SmallFloat& operator*=(float value) {
+    return *this = float(*this) * value;
+  }
+  OPWELD_DETAIL_ANYWHERE SmallFloat& operator/=(float value) {
+    return *this = float(*this) / value;
+  }
 
-  operator float() const {
+  OPWELD_DETAIL_ANYWHERE operator float() const {
+#ifdef __CUDA_ARCH__
+    if constexpr (E == 5 && M == 10) {
+      float wide;
+      asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(bits));
+      return wide;
+    }
+#endif
     if constexpr (E == 8) return bit_cast<float>(uint32_t(bits) << kDropped);
     const uint32_t magnitude = bits & (kSign - 1);
     const uint32_t normal = (magnitude << kDropped) + kRebias;
@@ -108,12 +130,21 @@ struct SmallFloat {
   static constexpr uint32_t kRebias = uint32_t(128 - (1 << (E - 1))) << 23;
   static constexpr uint32_t kSmallestNormal = kRebias + (1u << 23);
 
-  static uint32_t select(bool first, uint32_t a, uint32_t b) {
+  OPWELD_DETAIL_ANYWHERE static uint32_t select(bool first, uint32_t a, uint32_t b) {
     return b ^ ((a ^ b) & -uint32_t(first));
   }
 
   // Rounds to nearest, ties to even.
-  static uint32_t narrow(uint32_t wide) {
+  OPWELD_DETAIL_ANYWHERE static Bits narrow(float value) {
+#ifdef __CUDA_ARCH__
+    if constexpr (M == 10 || (E == 8 && __CUDA_ARCH__ >= 800)) {
+      Bits result;
+      if constexpr (M == 10) asm("cvt.rn.f16.f32 %0, %1;" : "=h"(result) : "f"(value));
+      if constexpr (E == 8) asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(result) : "f"(value));
+      return result;
+    }
+#endif
+    const uint32_t wide = bit_cast<uint32_t>(value);
     const uint32_t magnitude = wide & 0x7fffffffu;
     const uint32_t odd = magnitude >> kDropped & 1;
     uint32_t result = (magnitude - kRebias + (1u << (kDropped - 1)) - 1 + odd) >> kDropped;
@@ -125,7 +156,7 @@ struct SmallFloat {
       result = select(magnitude < kSmallestNormal, bit_cast<uint32_t>(sum) - aligner, result);
     }
     result = select(magnitude > 0x7f800000u, kInfinity | 1u << (M - 1), result);
-    return result | (wide >> 31) * kSign;
+    return Bits(result | (wide >> 31) * kSign);
   }
 };
 

@@ -24,10 +24,10 @@ class TensorView {
     for (int d = 0; d < rank_; ++d) numel_ *= shape_[d];
   }
 
-  Element* data() const { return data_; }
-  int rank() const { return rank_; }
-  int64_t numel() const { return numel_; }
-  // A negative d counts from the end. Strides are in elements.
+  OPWELD_DETAIL_ANYWHERE Element* data() const { return data_; }
+  OPWELD_DETAIL_ANYWHERE int rank() const { return rank_; }
+  OPWELD_DETAIL_ANYWHERE int64_t numel() const { return numel_; }
+  // A negative d counts from the end. Strides are in elements. Device code cannot read these.
   int64_t size(int64_t d) const { return shape_[d < 0 ? d + rank_ : d]; }
   int64_t stride(int64_t d) const { return strides_[d < 0 ? d + rank_ : d]; }
 
@@ -42,7 +42,7 @@ class TensorView {
 template <class Element>
 struct DenseView : TensorView<Element> {
   using TensorView<Element>::TensorView;
-  Element& operator[](int64_t i) const { return this->data()[i]; }
+  OPWELD_DETAIL_ANYWHERE Element& operator[](int64_t i) const { return this->data()[i]; }
 };
 
 // An attribute's value, or a tensor, as the C++ type that a kernel sees.
@@ -169,11 +169,13 @@ class Optional {
     if (present_) value_ = detail::decode<T>(value);
   }
 
-  bool has_value() const { return present_; }
-  explicit operator bool() const { return present_; }
-  const T& operator*() const { return value_; }
-  const T* operator->() const { return &value_; }
-  T value_or(const T& otherwise) const { return present_ ? value_ : otherwise; }
+  OPWELD_DETAIL_ANYWHERE bool has_value() const { return present_; }
+  OPWELD_DETAIL_ANYWHERE explicit operator bool() const { return present_; }
+  OPWELD_DETAIL_ANYWHERE const T& operator*() const { return value_; }
+  OPWELD_DETAIL_ANYWHERE const T* operator->() const { return &value_; }
+  OPWELD_DETAIL_ANYWHERE T value_or(const T& otherwise) const {
+    return present_ ? value_ : otherwise;
+  }
 
  private:
   T value_{};

@@ -88,8 +88,11 @@ struct Invoker<Op, Function, Types<Views...>> {
   }
 
   static opweld_status run(opweld_context* raw, void*) {
+    constexpr bool on_gpu = Function::opweld_backend == OPWELD_DEVICE_CUDA;
     try {
+      if (on_gpu) take_cuda_error();  // one that a failed call left behind
       unpack(raw, std::make_integer_sequence<int, sizeof...(Views)>());
+      if (on_gpu) check_launches(raw);
       return OPWELD_OK;
     } catch (...) {
       return record_exception(raw);
@@ -197,7 +200,7 @@ struct Registration<Op, Function, Types<>> : Registration<Op, Function, Types<Ty
                                      ::opweld::Types<__VA_ARGS__>>;                    \
   constexpr bool opweld_dtypes_##id = opweld_registration_##id::kDTypesFit;            \
   constexpr bool opweld_signature_##id = opweld_registration_##id::kSignatureFits;     \
-  __attribute__((used, section("opweld_kernels")))                                     \
+  __attribute__((used, unused, section("opweld_kernels")))                             \
   const ::opweld::detail::KernelGroup* const opweld_group_##id =                       \
       &opweld_registration_##id::kGroup;                                               \
   }                                                                                    \

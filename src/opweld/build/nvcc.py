@@ -1,0 +1,118 @@
+"""Compiling .cu files. The CUDA runtime is linked statically and opens the driver only when a
+kernel is launched, so the library also loads where there is none."""
+
+from __future__ import annotations
+
+import os
+import re
+import subprocess
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from opweld._errors import BuildError, SetupError
+from opweld.build import isa
+from opweld.build.compiler import Compiler
+from opweld.build.project import Settings
+from opweld.build.toolchain import INCLUDE
+
+_DEFAULT_ARCHS = ("80",)
+_ARCH = re.compile(r"([1-9][0-9]{1,2})[af]?")
+_COMMON = (
+    *("-std=c++17", "-O3", "-DOPWELD_WITH_CUDA=1"),
+    # By default this is only a warning, and the call is left out.
+    "--Werror=cross-execution-space-call",
+)
+_HOST = ("-fPIC", "-fvisibility=hidden", "-fno-math-errno", "-ffp-contract=off")
+# nvcc splits its options at commas, and hands its paths to a shell.
+_UNSAFE = re.compile(r'[,$`"\\\n]')
+_WAY_OUT = "OPWELD_CUDA=0 builds without the .cu files"
+
+
+class Nvcc:
+    def __init__(self, path: str, compiler: Compiler, settings: Settings, work: Path) -> None:
+        self._compiler = compiler
+        archs = _archs(settings)
+        self.flags = [*_COMMON, *_code_flags(archs), *_host_flags(compiler, settings)]
+        (work / "macros.h").write_bytes(os.fsencode("".join(_macros(settings.flags))))
+        self.flags += ["-include", _safe(str(work / "macros.h"))]
+        for folder in (INCLUDE, str(work.parent), *settings.include_dirs):
+            self.flags += ["-I", _safe(folder)]
+        self.flags += settings.cuda_flags
+        self._path = path
+        version = re.search(r"release .*", compiler.run([path, "--version"], "nvcc"))
+        self.stamp = {
+            "compiler": f"nvcc {version[0]}" if version else "nvcc",
+            "archs": archs,
+            "flags": settings.cuda_flags,
+        }
+        # It may be a wrapper, so ask it where the toolkit is.
+        steps = subprocess.run(
+            [path, "--dryrun", "-c", "x.cu"], capture_output=True, stdin=subprocess.DEVNULL
+        ).stderr
+        facts = dict(re.findall(r"^#\$ (\w+)=(.*)", os.fsdecode(steps), re.MULTILINE))
+        here = facts.get("_HERE_", os.path.dirname(path))
+        folders = [
+            a or b for a, b in re.findall(r'"-L([^"]+)"|-L(\S+)', facts.get("LIBRARIES", ""))
+        ]
+        folders.append(os.path.join(here, "../lib"))  # where NVIDIA's Python packages put it
+        self.link_flags = [word for folder in folders for word in ("-L", folder)]
+        self.link_flags += ["-lcudart_static", "-ldl", "-lrt", "-lpthread"]
+
+    def compile(self, source: str, output: str) -> list[str]:
+        """Returns every file that nvcc read."""
+        listing = output + ".d"
+        command = [self._path, *self.flags, "-MD", "-MT", "x", "-MF", listing]
+        command += ["-c", _safe(source), "-o", output]
+        try:
+            self._compiler.run(command, f"compiling {os.path.basename(source)}")
+        except BuildError as error:
+            raise type(error)(f"{error}\n({_WAY_OUT})") from None
+        return self._compiler.prerequisites(listing)
+
+
+def _archs(settings: Settings) -> list[str]:
+    chosen = os.environ.get("OPWELD_CUDA_ARCHS", "").replace(",", " ").replace(";", " ").split()
+    archs = chosen or settings.cuda_archs or _DEFAULT_ARCHS
+    for arch in archs:
+        if not _ARCH.fullmatch(arch):
+            raise (SetupError if chosen else BuildError)(
+                f"{'OPWELD_CUDA_ARCHS' if chosen else 'cuda_archs in opweld.toml'} must name "
+                f'compute capabilities such as "80" or "90a", got {arch!r}'
+            )
+    return sorted(set(archs), key=lambda arch: (int(arch.rstrip("af")), arch))
+
+
+def _code_flags(archs: Sequence[str]) -> list[str]:
+    """Machine code for each, and PTX for later cards. That of "90a" would suit none of them."""
+    flags = [f"-gencode=arch=compute_{arch},code=sm_{arch}" for arch in archs]
+    portable = [arch for arch in archs if arch.isdigit()]
+    return flags + [f"-gencode=arch=compute_{arch},code=compute_{arch}" for arch in portable[-1:]]
+
+
+def _host_flags(compiler: Compiler, settings: Settings) -> list[str]:
+    """The host code is built once, so it must run on every CPU."""
+    flags = ["-Xcompiler", ",".join([*_HOST, *isa.FLAGS[compiler.isas[-1]]])]
+    chosen = os.environ.get("NVCC_CCBIN") or any(
+        flag.startswith(("-ccbin", "--compiler-bindir")) for flag in settings.cuda_flags
+    )
+    if len(compiler.command) == 1 and not chosen:
+        flags += ["-ccbin", _safe(compiler.command[0])]
+    return flags
+
+
+def _macros(flags: Sequence[str]) -> Iterator[str]:
+    """The C++ compiler's -D and -U, so that a shared header means the same in both languages."""
+    words = iter(flags)
+    for word in words:
+        if word.startswith(("-D", "-U")):
+            name, equals, value = (word[2:] or next(words, "")).partition("=")
+            yield f"#undef {name.partition('(')[0]}\n"
+            if word.startswith("-D"):
+                first_line = value.partition("\n")[0]  # as the compiler does
+                yield f"#define {name} {first_line if equals else 1}\n\n"
+
+
+def _safe(path: str) -> str:
+    if found := _UNSAFE.search(path):
+        raise SetupError(f"nvcc cannot take the {found[0]!r} in {path}; move it ({_WAY_OUT})")
+    return path

@@ -1,0 +1,189 @@
+"""The core's path for tensors on a GPU, on the emulator. test_emulated.py runs this file."""
+
+import dataclasses
+import sys
+from pathlib import Path
+
+import emulated_gpu as gpu
+import numpy as np
+import pytest
+from support import run
+
+import opweld
+from opweld.core.scratch import scratch_stats
+
+HERE = Path(__file__).parent
+X = np.arange(100, dtype="f4")
+MIB = 2**20
+
+
+@pytest.fixture(scope="module")
+def lib():
+    return opweld.load(HERE / "project")
+
+
+def in_new_process(code, **env):
+    prelude = f"""
+import numpy as np, opweld, emulated_gpu as gpu
+lib, stream, X = opweld.load({str(HERE / "project")!r}), gpu.Stream(), np.arange(100, dtype="f4")
+def attempt(*args):
+    try:
+        print(stream.call(lib, *args)[-1])
+    except Exception as error:
+        print(type(error).__name__, error)
+"""
+    done = run(sys.executable, "-c", prelude + code, env=env)
+    return (done.stdout + done.stderr).splitlines()
+
+
+@pytest.mark.parametrize(
+    ("rule", "fault"),
+    [
+        ("range", r"outside every allocation \(block 0, thread 63\)"),
+        ("alignment", "an access of 16 bytes is not aligned"),
+        ("race", "a race in global memory"),
+        ("shuffle", "not every lane takes part"),
+        ("barrier", "not every thread reaches the barrier"),
+        ("unwritten", "never written"),
+        ("shared_range", "byte 256 is outside the block's shared memory"),
+        ("host_memory", "outside every allocation"),
+    ],
+)
+def test_the_emulator_knows_the_rules(lib, rule, fault):
+    with pytest.raises(gpu.Fault, match=fault):
+        gpu.Stream().call(lib, "Offend", np.ones(64, "f4"), rule)
+
+
+@pytest.mark.parametrize("current", [-1, 0, 1])
+def test_work_goes_to_the_tensors_device_and_the_hosts_stream(lib, current):
+    stream = gpu.Stream(device=1)
+    gpu.driver.emulator_set_current(current)
+    y = stream.submit(lib, "Staged", X[::-1], 2.0, 400, "well")
+    assert gpu.driver.emulator_current() == current
+    assert np.isnan(gpu.download(y)).all()  # nothing has waited for the stream
+    stream.finish()
+    assert (gpu.download(y) == 2 * X[::-1]).all()
+    with pytest.raises(opweld.KernelError, match="it gives up"):
+        stream.submit(lib, "Staged", X, 2.0, 400, "then_fail")
+    assert gpu.driver.emulator_current() == current
+    assert scratch_stats("cuda:1")["pending"] == 512  # the failed call's kernel still writes there
+    stream.finish()
+    assert scratch_stats("cuda:1")["in_use"] == 0
+
+
+def test_errors_of_cuda_are_reported_once(lib):
+    stream = gpu.Stream()
+    with pytest.raises(opweld.KernelError, match=r"device\.Staged: CUDA error: invalid config"):
+        stream.submit(lib, "Staged", X, 2.0, 400, "bad_launch")
+    assert stream.call(lib, "Staged", X, 2.0, 400, "well")[-1] == 198
+    elsewhere = dataclasses.replace(stream.upload(X), device=(2, 5))
+    with pytest.raises(opweld.KernelError, match="could not find device 5: invalid device ord"):
+        stream.submit(lib, "Copy", elsewhere)
+    with pytest.raises(opweld.KernelError, match="on a GPU was taken inside parallel_for"):
+        stream.submit(lib, "Staged", X, 2.0, 400, "in_parallel")
+
+
+@pytest.mark.parametrize("dtype", ["u1", "f2", "f4", "f8", "c16"])
+def test_inputs_of_any_layout_are_made_dense(lib, dtype):
+    stream = gpu.Stream(own_scratch=True)
+    base = (np.arange(6 * 5 * 48) % 251).astype(dtype)
+    x = base.reshape(6, 5, 48)
+    views = [x.T, x[::-1, :, ::-1], x[:, 1:4], x[..., 1:17], x[..., :32], x[::2, None, :, 3]]
+    views += [np.broadcast_to(x[:, :1], x.shape), x.transpose(1, 0, 2)]
+    if x.itemsize > 1:
+        views += [base.view("u1")[1 : 1 + 8 * x.itemsize].view(dtype)]
+        views += [np.ndarray((), dtype, base, 1)]
+    for view in views:
+        assert stream.call(lib, "Copy", view).tobytes() == view.tobytes()
+    assert stream.scratch_sizes == [view.nbytes for view in views]
+    stream.call(lib, "Copy", x)
+    assert len(stream.scratch_sizes) == len(views)
+
+
+def test_declared_layouts(lib):
+    stream, x = gpu.Stream(own_scratch=True), np.arange(120, dtype="f4").reshape(2, 3, 4, 5)
+    assert (stream.call(lib, "Rows", x[1])[..., :5] == x[1]).all()
+    assert (stream.call(lib, "ChannelsLast", x) == x.transpose(0, 2, 3, 1)).all()
+
+
+def test_zeros_and_sizes_that_the_kernel_decides(lib):
+    stream, index = gpu.Stream(), np.array([3, 1, 3, 0])
+    assert stream.call(lib, "Mark", index, 5).tolist() == [1, 1, 0, 2, 0]
+    assert stream.call(lib, "Head", index).tolist() == [3, 1, 3]
+    with stream.capture(), pytest.raises(opweld.KernelError, match="cannot be captured"):
+        stream.submit(lib, "Head", index)
+
+
+def test_a_block_is_not_reused_before_its_stream_has_done_with_it(lib):
+    first, second = gpu.Stream(), gpu.Stream()
+    before = scratch_stats("cuda:0", trim=True)
+    results = [s.submit(lib, "Staged", X, 3.0, 9 * MIB, "well") for s in (first, second)]
+    assert scratch_stats("cuda:0")["pending"] == before["pending"] + 20 * MIB
+    second.finish()
+    results.append(second.submit(lib, "Staged", X, 3.0, 9 * MIB, "well"))
+    assert scratch_stats("cuda:0")["reservations"] == before["reservations"] + 2
+    first.finish(), second.finish()
+    assert [gpu.download(y)[-1] for y in results] == [297] * 3
+    assert scratch_stats("cuda:0", trim=True)["reserved"] == before["reserved"]
+
+
+def test_calls_queued_far_ahead_do_not_take_all_the_memory(lib):
+    stream = gpu.Stream(device=1)
+    for _ in range(30):
+        stream.submit(lib, "Staged", X, 1.0, 100 * MIB, "well")
+    stream.finish()
+    assert scratch_stats("cuda:1")["peak"] == 300 * MIB
+    for host in (stream, gpu.Stream(own_scratch=True)):
+        with pytest.raises(MemoryError, match=f"no scratch memory for {2**31} bytes"):
+            host.submit(lib, "Staged", X, 1.0, 2**31, "well")
+
+
+@pytest.mark.parametrize("own_scratch", [False, True])
+def test_a_replayed_graph_equals_eager_calls(lib, own_scratch):
+    stream = gpu.Stream(own_scratch=own_scratch)
+    x, before = stream.upload(X[::2]), scratch_stats("cuda:0", trim=True)["allocations"]
+    with stream.capture() as replay:
+        y = stream.submit(lib, "Staged", x, 2.0, 200, "well")
+        marks = stream.submit(lib, "Mark", np.array([1]), 2)
+        assert scratch_stats("cuda:0")["allocations"] == before
+        gpu.Stream().call(lib, "Staged", X, 1.0, 20 * MIB, "well")  # must not spoil the capture
+    for offset in (0, 7):
+        gpu.write(x.address, X + offset)
+        replay()
+        assert (gpu.download(y) == 2 * (X[::2] + offset)).all()
+        assert gpu.download(marks).tolist() == [0, 1]
+
+
+def test_under_a_limit_a_call_waits_for_its_stream(lib):
+    code = """
+for _ in range(3):
+    stream.submit(lib, "Staged", X, 1.0, 2**20, "well")
+attempt("Staged", X, 1.0, 2**20, "well"), attempt("Staged", X, 1.0, 2**21, "well")
+"""
+    assert in_new_process(code, OPWELD_SCRATCH_LIMIT="1M") == [
+        "99.0",
+        "MemoryError device.Staged: no scratch memory for 2097152 bytes within "
+        "OPWELD_SCRATCH_LIMIT, which is 1048576 bytes",
+    ]
+
+
+def test_the_checks_that_must_be_asked_for(lib):
+    code = """
+attempt("Mark", np.array([1, 0, 9, 0, 2])[::-2], 3), attempt("Mark", np.array([2]), 3)
+attempt("Staged", X, 1.0, 400, "well"), attempt("Staged", X, 1.0, 400, "overrun")
+attempt("Staged", X, np.inf, 400, "well")
+with stream.capture():
+    stream.submit(lib, "Mark", np.array([1, 2, 1])[::2], 3)
+stream.submit(lib, "Staged", X, 1.0, 400, "well")
+"""
+    checks = ("OPWELD_CHECK_VALUES", "OPWELD_CHECK_NAN", "OPWELD_SCRATCH_DEBUG")
+    expected = [
+        "ValidationError device.Mark: index must have values in [0, bins) = [0, 3), got 9 at flat",
+        "1.0",
+        "99.0",
+        "KernelError device.Staged: the kernel wrote to byte 400 of scratch memory that has 400",
+        "KernelError device.Staged: y has a NaN at flat index 0, and no input had one",
+        "opweld: device.Staged still holds 1024 bytes of scratch memory on CUDA device 0",
+    ]
+    found = in_new_process(code, **dict.fromkeys(checks, 1))
+    assert [line[: len(start)] for line, start in zip(found, expected, strict=True)] == expected

@@ -1,0 +1,280 @@
+// A stand-in for libcuda and the CUDA runtime, with two devices.
+//
+// Work waits in its stream until someone synchronises, so whatever is put on the wrong stream or
+// reused too early shows. Device memory is mapped only while such work runs, so host code that
+// touches it crashes.
+#include <sys/mman.h>
+
+#include <cstring>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "copy_kernel.h"
+#include "driver.h"
+#include "machine.h"
+
+using namespace emulator;
+using opweld::core::DevicePointer;
+using Work = std::vector<std::function<void()>>;
+
+struct CUctx_st {
+  int device;
+};
+struct CUstream_st {
+  int device;
+  Work queued;
+  Work* graph = nullptr;  // while capturing
+};
+
+Options emulator_options;
+void copy_kernel(const char* plan);  // translated from the core's PTX
+
+namespace {
+
+enum Code : unsigned {
+  kOk = 0,
+  kInvalid = 1,
+  kNoMemory = 2,
+  kBadLaunch = 9,
+  kNoDevice = 101,
+  kWrongContext = 201,
+  kInCapture = 900,
+};
+
+constexpr size_t kArena = size_t(256) << 30, kGap = 1 << 16;
+char* map(size_t bytes, int access) {
+  return static_cast<char*>(
+      mmap(nullptr, bytes, access, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
+}
+char* const arena = map(kArena, PROT_NONE);
+size_t arena_used = kGap;
+std::map<const char*, Allocation> allocations;
+std::map<const void*, int> shared_allowed;
+CUctx_st contexts[] = {{0}, {1}};
+CUstream_st default_streams[] = {{0}, {1}};
+std::string first_fault, fault_told;
+int captures;
+thread_local std::vector<CUctx_st*> current;
+thread_local unsigned capture_mode, last_error;
+thread_local bool in_callback;
+
+struct Mapped {
+  Mapped() { mprotect(arena, arena_used, PROT_READ | PROT_WRITE); }
+  ~Mapped() { mprotect(arena, arena_used, PROT_NONE); }
+};
+
+// Null unless the stream's device is the current one.
+CUstream_st* usable(CUstream_st* stream) {
+  if (in_callback) report("a callback called CUDA");
+  if (current.empty()) return nullptr;
+  if (!stream) return &default_streams[current.back()->device];
+  return stream->device == current.back()->device ? stream : nullptr;
+}
+
+unsigned enqueue(CUstream_st* stream, std::function<void()> work) {
+  if (!(stream = usable(stream))) return kWrongContext;
+  (stream->graph ? *stream->graph : stream->queued).push_back(std::move(work));
+  return kOk;
+}
+
+void run(const Work& work) {
+  const Mapped mapped;
+  for (const auto& item : work) item();
+}
+
+bool spoils_a_capture() {
+  if (captures && capture_mode != opweld::core::kCaptureModeRelaxed) report("a capture is spoilt");
+  return captures && capture_mode != opweld::core::kCaptureModeRelaxed;
+}
+
+bool is_allocated(const void* data, size_t bytes) {
+  const Allocation* found = allocation_at(data);
+  if (found && static_cast<const char*>(data) + bytes <= found->data + found->bytes) return true;
+  return report("a copy or a fill is outside every allocation"), false;
+}
+
+}  // namespace
+
+Allocation* emulator::allocation_at(const void* address) {
+  const auto after = allocations.upper_bound(static_cast<const char*>(address));
+  if (after == allocations.begin()) return nullptr;
+  Allocation& found = std::prev(after)->second;
+  return address < found.data + found.bytes ? &found : nullptr;
+}
+
+void emulator::report(const std::string& fault) {
+  if (first_fault.empty()) first_fault = fault;
+}
+
+int emulator::allow_shared(const void* kernel, int bytes) {
+  if (bytes > emulator_options.shared_limit) return last_error = kInvalid;
+  return shared_allowed[kernel] = bytes, kOk;
+}
+
+int emulator::launch(const cudaLaunchConfig_t& config, const void* kernel,
+                     std::function<void()> thread) {
+  const size_t allowed =
+      std::min(std::max(shared_allowed[kernel], 48 << 10), emulator_options.shared_limit);
+  if (config.gridDim.x - 1 >= INT32_MAX || config.blockDim.x - 1 >= 1024 ||
+      config.dynamicSmemBytes > allowed)
+    return last_error = kBadLaunch;
+  const int device = current.empty() ? 0 : current.back()->device;
+  const unsigned code = enqueue(config.stream, [=] { run_grid(config, device, thread); });
+  return code ? last_error = code : code;
+}
+
+extern "C" {
+
+// ---- For the tests ----
+
+char* emulator_allocate(int device, size_t bytes) {
+  char* data = arena + arena_used;
+  arena_used += (bytes + 2 * kGap - 1) / kGap * kGap;
+  const auto writers = reinterpret_cast<uint32_t*>(map(4 * bytes + 1, PROT_READ | PROT_WRITE));
+  allocations[data] = {data, bytes, device, writers};
+  if (bytes < (size_t(1) << 26)) Mapped(), memset(data, 0xff, bytes);
+  return data;
+}
+
+void emulator_free(char* data) {
+  const Allocation& found = allocations.at(data);
+  madvise(data, found.bytes, MADV_DONTNEED);
+  munmap(found.writers, 4 * found.bytes + 1);
+  allocations.erase(data);
+}
+
+void emulator_copy(void* to, const void* from, size_t bytes) { Mapped(), memcpy(to, from, bytes); }
+CUstream_st* emulator_stream(int device) { return new CUstream_st{device}; }
+void emulator_finish(CUstream_st* stream) { run(std::exchange(stream->queued, {})); }
+void emulator_capture(CUstream_st* stream) { stream->graph = new Work, ++captures; }
+Work* emulator_end_capture(CUstream_st* stream) {
+  return --captures, std::exchange(stream->graph, nullptr);
+}
+void emulator_replay(Work* graph) { run(*graph); }
+int emulator_current() { return current.empty() ? -1 : current.back()->device; }
+void emulator_set_current(int device) { current.assign(device >= 0, contexts + (device > 0)); }
+const char* emulator_fault() { return (fault_told = std::exchange(first_fault, "")).c_str(); }
+
+// ---- The driver ----
+
+unsigned cuInit(unsigned) { return kOk; }
+
+unsigned cuGetErrorString(unsigned code, const char** text) {
+  *text = code == kBadLaunch      ? "invalid configuration argument"
+          : code == kNoDevice     ? "invalid device ordinal"
+          : code == kWrongContext ? "invalid device context"
+                                  : "another error";
+  return kOk;
+}
+
+unsigned cuDeviceGet(int* device, int index) {
+  return *device = index, index < 2 ? kOk : kNoDevice;
+}
+unsigned cuDevicePrimaryCtxRetain(CUctx_st** out, int i) { return *out = &contexts[i], kOk; }
+unsigned cuCtxGetCurrent(CUctx_st** out) {
+  return *out = current.empty() ? nullptr : current.back(), kOk;
+}
+unsigned cuCtxPushCurrent_v2(CUctx_st* context) { return current.push_back(context), kOk; }
+unsigned cuCtxPopCurrent_v2(CUctx_st**) { return current.pop_back(), kOk; }
+unsigned cuThreadExchangeStreamCaptureMode(unsigned* mode) {
+  return std::swap(*mode, capture_mode), kOk;
+}
+
+unsigned cuStreamSynchronize(CUstream_st* stream) {
+  if (!(stream = usable(stream))) return kWrongContext;
+  if (stream->graph) return last_error = kInCapture;
+  return emulator_finish(stream), kOk;
+}
+
+unsigned cuStreamIsCapturing(CUstream_st* stream, unsigned* status) {
+  if (!(stream = usable(stream))) return kWrongContext;
+  return *status = stream->graph != nullptr, kOk;
+}
+
+unsigned cuLaunchHostFunc(CUstream_st* stream, void (*function)(void*), void* argument) {
+  return enqueue(stream,
+                 [=] { std::thread([=] { in_callback = true, function(argument); }).join(); });
+}
+
+unsigned cuMemAlloc_v2(DevicePointer* data, size_t bytes) {
+  if (!usable(nullptr)) return kWrongContext;
+  if (spoils_a_capture()) return kInCapture;
+  if (bytes > size_t(1) << 30) return kNoMemory;
+  return *data = DevicePointer(emulator_allocate(emulator_current(), bytes)), kOk;
+}
+
+unsigned cuMemFree_v2(DevicePointer data) {
+  if (!usable(nullptr)) return kWrongContext;
+  if (spoils_a_capture()) return kInCapture;
+  return emulator_free(reinterpret_cast<char*>(data)), kOk;
+}
+
+// In a graph, the memory exists only between these two.
+unsigned cuMemAllocAsync(DevicePointer* out, size_t bytes, CUstream_st* stream) {
+  char* data = emulator_allocate(emulator_current(), bytes);
+  const Allocation made = allocations.extract(data).mapped();
+  *out = DevicePointer(data);
+  return enqueue(stream, [=] {
+    if (!allocations.emplace(data, made).second) report("a graph did not free its memory");
+  });
+}
+
+unsigned cuMemFreeAsync(DevicePointer data, CUstream_st* stream) {
+  return enqueue(stream, [=] { allocations.erase(reinterpret_cast<char*>(data)); });
+}
+
+unsigned cuMemsetD8Async(DevicePointer at, unsigned char byte, size_t bytes, CUstream_st* stream) {
+  void* data = reinterpret_cast<void*>(at);
+  return enqueue(stream, [=] { is_allocated(data, bytes) && memset(data, byte, bytes); });
+}
+
+unsigned cuMemcpyDtoHAsync_v2(void* to, DevicePointer at, size_t bytes, CUstream_st* stream) {
+  void* from = reinterpret_cast<void*>(at);
+  return enqueue(stream, [=] { is_allocated(from, bytes) && memcpy(to, from, bytes); });
+}
+
+unsigned cuModuleLoadData(CUmod_st** module, const void* text) {
+  if (!usable(nullptr)) return kWrongContext;
+  *module = reinterpret_cast<CUmod_st*>(current.back());
+  return strcmp(static_cast<const char*>(text), opweld::core::kCopyKernel) ? kInvalid : kOk;
+}
+
+unsigned cuModuleGetFunction(CUfunc_st** function, CUmod_st* module, const char* name) {
+  *function = reinterpret_cast<CUfunc_st*>(module);
+  return strstr(opweld::core::kCopyKernel, (".entry " + std::string(name) + "(").c_str())
+             ? kOk
+             : kInvalid;
+}
+
+unsigned cuLaunchKernel(CUfunc_st* function, unsigned blocks, unsigned, unsigned, unsigned threads,
+                        unsigned, unsigned, unsigned shared, CUstream_st* stream, void** arguments,
+                        void**) {
+  if (!usable(stream) || function != reinterpret_cast<CUfunc_st*>(current.back()))
+    return kWrongContext;
+  const auto plan = *static_cast<opweld::core::CopyPlan*>(arguments[0]);
+  return launch({blocks, threads, shared, stream}, function, [=] {
+    const auto own = plan;
+    copy_kernel(reinterpret_cast<const char*>(&own));
+  });
+}
+
+#define OPWELD_X(name, ...) static_assert(std::is_same_v<decltype(name), unsigned(__VA_ARGS__)>);
+OPWELD_CUDA_DRIVER(OPWELD_X)
+
+// ---- The runtime ----
+
+int cudaGetLastError() { return std::exchange(last_error, 0); }
+const char* cudaGetErrorString(int code) {
+  const char* text;
+  return cuGetErrorString(code, &text), text;
+}
+int cudaDeviceGetAttribute(int* value, cudaDeviceAttr, int) {
+  return *value = emulator_options.shared_limit, kOk;
+}
+int cudaStreamSynchronize(cudaStream_t stream) { return cuStreamSynchronize(stream); }
+int cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind, cudaStream_t stream) {
+  return cuMemcpyDtoHAsync_v2(to, DevicePointer(from), bytes, stream);
+}
+
+}  // extern "C"

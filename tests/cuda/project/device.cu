@@ -1,0 +1,77 @@
+#include <complex>
+
+#include "device.ops.h"
+
+#ifndef FROM_CUDA_FLAGS
+#error "cuda_flags were not passed"
+#endif
+#define SECOND(a, b) b
+#define APPLY(macro, arguments) macro arguments
+constexpr int kBlock = APPLY(SECOND, BLOCK);
+
+extern __shared__ uint4 dynamic_shared[];
+
+static cudaStream_t stream_of(opweld::Context& ctx) { return cudaStream_t(ctx.stream()); }
+
+__global__ void copy_bytes(const char* from, char* to, int64_t count) {
+  for (int64_t i = threadIdx.x; i < count; i += blockDim.x) to[i] = from[i];
+}
+
+template <class In, class Out>
+void copy(opweld::Context& ctx, In x, Out y) {
+  copy_bytes<<<1, kBlock, 0, stream_of(ctx)>>>((const char*)x.data(), (char*)y.data(),
+                                               y.numel() * sizeof *y.data());
+}
+OPWELD_KERNEL(Copy, CUDA, CONTIGUOUS, copy, uint8_t, opweld::float16, float, double,
+              std::complex<double>);
+OPWELD_KERNEL(Rows, CUDA, CONTIGUOUS, copy);
+OPWELD_KERNEL(ChannelsLast, CUDA, CONTIGUOUS, copy);
+
+__global__ void set_marks(opweld::In<int64_t> index, opweld::Out<float> marks,
+                          device::MarkAttrs attrs) {
+  for (int64_t i = 0; i < index.numel(); ++i) marks[index[i] % attrs.bins] += 1;
+}
+
+void mark(opweld::Context& ctx, opweld::In<int64_t> index, opweld::Out<float> marks,
+          const device::MarkAttrs& attrs) {
+  set_marks<<<1, 1, 0, stream_of(ctx)>>>(index, marks, attrs);
+}
+OPWELD_KERNEL(Mark, CUDA, CONTIGUOUS, mark);
+
+void head(opweld::Context& ctx, opweld::In<int64_t> x, opweld::Unsized<int64_t> y) {
+  static int64_t count;
+  cudaMemcpyAsync(&count, x.data(), sizeof count, cudaMemcpyDeviceToHost, stream_of(ctx));
+  cudaStreamSynchronize(stream_of(ctx));
+  copy(ctx, x, ctx.allocate(y, {count}));
+}
+OPWELD_KERNEL(Head, CUDA, CONTIGUOUS, head);
+
+__global__ void scale(const float* x, float* y, int64_t count, float by) {
+  for (int64_t i = threadIdx.x; i < count; i += blockDim.x) y[i] = x[i] * by;
+}
+
+void launch_scale(void* stream, const float* x, float* y, int64_t count, float by, int threads) {
+  scale<<<1, threads, 0, cudaStream_t(stream)>>>(x, y, count, by);
+}
+
+using Rule = device::OffendAttrs::Rule;
+
+__global__ void break_rule(const float* x, float* y, const int64_t* on_host, Rule rule) {
+  float* shared = reinterpret_cast<float*>(dynamic_shared);
+  const int i = threadIdx.x;
+  if (rule == Rule::range) y[i] = x[i + 1];
+  if (rule == Rule::alignment) *(uint4*)y = *(const uint4*)(x + 1);
+  if (rule == Rule::race) y[i / 2] = 1;
+  if (rule == Rule::shuffle && i != 40) y[i] = __shfl_xor_sync(~0u, x[i], 1);
+  if (rule == Rule::barrier && i < 32) __syncthreads();
+  if (rule == Rule::unwritten) y[i] = shared[i];
+  if (rule == Rule::shared_range) shared[i + 1] = 1;
+  if (rule == Rule::host_memory) y[i] = *on_host;
+}
+
+void break_it(opweld::Context& ctx, opweld::In<float> x, opweld::Out<float> y,
+              const device::OffendAttrs& attrs) {
+  static const int64_t on_host = 1;
+  break_rule<<<1, 64, 256, stream_of(ctx)>>>(x.data(), y.data(), &on_host, attrs.rule);
+}
+OPWELD_KERNEL(Offend, CUDA, CONTIGUOUS, break_it);

@@ -1,0 +1,200 @@
+"""Building .cu files with the real nvcc. No test here needs a GPU."""
+
+import ctypes
+import json
+import re
+import runpy
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import EXAMPLES, ROOT, need, opweld_command, python, run, write
+
+import opweld
+from opweld.build import toolchain
+from opweld.build.cache import build_key
+from opweld.build.project import find_project
+from opweld.core import abi, marshal
+from opweld.core.binding import last_error, runtime
+
+HERE = Path(__file__).parent
+DOCS_EXAMPLE = (ROOT / "docs/cuda.md").read_text().split("```cuda\n")[1].split("```")[0]
+
+
+@pytest.fixture(autouse=True)
+def with_nvcc(monkeypatch):
+    monkeypatch.setenv("OPWELD_CUDA", "1")
+    monkeypatch.setenv("CUDACXX", need("nvcc"))
+
+
+@pytest.fixture
+def project(tmp_path):
+    folder = shutil.copytree(EXAMPLES / "rescale", tmp_path / "a b é")
+    return write(folder, {"rescale.cu": DOCS_EXAMPLE})
+
+
+def backends(library):
+    return sorted((k["op"], k["backend"]) for k in library._package.module.kernels())
+
+
+def call_on_gpu(library, op, *attrs):
+    """With addresses that no kernel gets to see. Returns the error."""
+    memory = marshal.Memory(4096, "float32", (4,), (1,), (abi.BACKENDS["CUDA"], 0))
+    request = marshal.make_request(library._package.ops[op], [memory, *attrs])
+    request.allocate = abi.Allocate(lambda _, i, t: setattr(t.contents, "data", 8192) or 0)
+    function = ctypes.c_void_p(library._package.module.function(op))
+    assert runtime().opweld_call(function, ctypes.byref(request))
+    return last_error()
+
+
+def has_driver():
+    try:
+        return ctypes.CDLL("libcuda.so.1").cuInit(0) == 0
+    except OSError:
+        return False
+
+
+def test_the_built_in_kernels_compile_with_no_warning_or_spill(tmp_path):
+    shutil.copytree(ROOT / "src/opweld/ops", tmp_path / "ops", ignore=lambda _, names: [
+        name for name in names if not name.endswith((".op", ".cu", ".cuh", ".h"))
+    ])  # fmt: skip
+    strict = ["--Werror=all-warnings", "-Xptxas=--warn-on-spills,--warning-as-error"]
+    write(tmp_path / "ops", {"opweld.toml": f"[build]\ncuda_flags = {json.dumps(strict)}"})
+    names = ("Hadamard", "Rescale", "Softmax", "SoftmaxJacobian")
+    assert backends(opweld.load(tmp_path / "ops")) == [(op, "CUDA") for op in sorted(names * 4)]
+
+
+def test_a_shipped_library_runs_with_no_driver(project, tmp_path):
+    write(project, {"opweld.toml": '[build]\ncuda_archs = ["90a", "75"]'})
+    done = opweld_command("build", project, "-o", tmp_path / "demo.so", "--json")
+    assert json.loads(done.stdout)["stamp"]["cuda"]["archs"] == ["75", "90a"]
+    assert run("nm", "-D", "--defined-only", "-j", tmp_path / "demo.so").stdout.split() == [
+        "opweld_entry_v1"
+    ]
+    assert "cuda" not in run("readelf", "-d", tmp_path / "demo.so").stdout
+    library = opweld.load(tmp_path / "demo.so")
+    assert backends(library) == [("Rescale", "CPU")] * 2 + [("Rescale", "CUDA")] * 2
+    assert library.rescale(np.ones(1), 3.0) == 3
+    if not has_driver():
+        error = call_on_gpu(library, "Rescale", 1.0, 0.0, "linear")
+        assert re.fullmatch(r"demo\.Rescale: CUDA error: .*the driver is missing, .*", error)
+
+
+def test_host_code_calls_into_a_cu_file_and_headers_are_watched(tmp_path):
+    folder = shutil.copytree(HERE / "project", tmp_path / "a b é")
+    source = (folder / "device.cu").read_text()
+    write(folder, {"device.cu": '#include "more.cuh"\n' + source, "more.cuh": ""})
+    library = opweld.load(folder)
+    assert ("Staged", "CUDA") in backends(library)
+    assert opweld.load(folder) is library
+    if not has_driver():
+        assert "needs the CUDA driver" in call_on_gpu(library, "Staged", 1.0, 16, "well")
+    write(folder, {"more.cuh": "#error edited"})
+    with pytest.raises(opweld.BuildError, match=r"(?s)compiling device\.cu.*edited.*OPWELD_CUDA=0"):
+        opweld.load(folder)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("i >= x.numel()", "i >= x.size(0)", "calling a __host__ function.*size"),
+        ("opweld::Out<T> y,\n", "opweld::In<T> y,\n", "rescale_on_gpu does not match op Rescale"),
+    ],
+)
+def test_mistakes_are_compile_errors(project, old, new, message):
+    write(project, {"rescale.cu": DOCS_EXAMPLE.replace(old, new)})
+    with pytest.raises(opweld.BuildError, match=message):
+        opweld.load(project)
+
+
+def test_without_nvcc(project, monkeypatch):
+    find = toolchain.find_program
+    monkeypatch.setattr(toolchain, "find_program", lambda n: None if "nvcc" in n else find(n))
+    monkeypatch.delenv("CUDACXX")
+    with pytest.raises(opweld.BuildError, match="OPWELD_CUDA is 1, but nvcc was not found"):
+        opweld.load(project)
+    monkeypatch.delenv("OPWELD_CUDA")
+    with pytest.warns(UserWarning, match=r"nvcc was not found, so the \.cu files of .* left out"):
+        library = opweld.load(project)
+    assert library.rescale(np.ones(1), 3.0) == 3
+    assert "only where nvcc is found" in call_on_gpu(library, "Rescale", 1.0, 0.0, "linear")
+    monkeypatch.setenv("OPWELD_CUDA", "0")
+    assert opweld.load(project) is library
+    (project / "rescale.cc").unlink()
+    with pytest.raises(opweld.BuildError, match=r"has only \.cu sources"):
+        opweld.load(project)
+
+
+def test_what_steers_nvcc_is_in_the_key_of_cuda_projects_only(project, monkeypatch):
+    def keys():
+        return [build_key(find_project(str(p)), None) for p in (project, EXAMPLES / "rescale")]
+
+    seen = [keys()]
+    for name, value in (
+        ("OPWELD_CUDA_ARCHS", "90"),
+        ("NVCC_APPEND_FLAGS", "-G"),
+        ("CUDACXX", "true"),
+        ("OPWELD_CUDA", "0"),
+    ):
+        monkeypatch.setenv(name, value)
+        seen.append(keys())
+    assert [len(set(column)) for column in zip(*seen, strict=True)] == [5, 1]
+    code = "import opweld, sys; opweld.load(sys.argv[1]); print('opweld.build.nvcc' in sys.modules)"
+    opweld.load(project)
+    assert python(code, project) == "False"
+
+
+@pytest.mark.parametrize(
+    ("setting", "environment", "message"),
+    [
+        ('cuda_archs = ["sm_80"]', {}, 'cuda_archs in opweld.toml must name .* "80" .*sm_80'),
+        ("cuda_archs = [80]", {}, "cuda_archs must be a list of strings"),
+        ("", {"OPWELD_CUDA_ARCHS": "8.0"}, r"OPWELD_CUDA_ARCHS must name .* got '8\.0'"),
+        ("", {"OPWELD_CUDA": "off"}, "OPWELD_CUDA must be 0 or 1, got 'off'"),
+        ("", {"CUDACXX": "/no/nvcc"}, "there is no such program"),
+        ('cuda_flags = ["-arch=native"]', {}, "name the cards in cuda_archs"),
+        ('cuda_flags = ["-Xcompiler=-Wall,-Ofast"]', {}, "turn off subnormals"),
+        ('cuda_flags = ["-rdc=true"]', {}, "not linked across files"),
+        ('include_dirs = ["$(a)"]', {}, r"nvcc cannot take the '\$'"),
+    ],
+)
+def test_bad_settings(project, monkeypatch, setting, environment, message):
+    write(project, {"opweld.toml": f"[build]\n{setting}", "$(a)/a.h": ""})
+    for name, value in environment.items():
+        monkeypatch.setenv(name, value)
+    with pytest.raises(opweld.BuildError, match=message):
+        opweld.load(project)
+
+
+def test_the_cores_declarations_and_ptx_are_valid(tmp_path):
+    check = """
+        #include <cuda.h>
+        #include <cuda_runtime_api.h>
+        #include <type_traits>
+        #include "driver.h"
+        template <class T> struct Plain {
+          using type = std::conditional_t<std::is_enum_v<T>, unsigned, T>;
+          static_assert(!std::is_enum_v<T> || sizeof(T) == sizeof(unsigned));
+        };
+        template <class T> struct Plain<T*> {
+          using type = std::conditional_t<std::is_enum_v<T>, unsigned, T>*;
+        };
+        template <class... Ts> unsigned (*plain(CUresult (*)(Ts...)))(typename Plain<Ts>::type...);
+        using opweld::core::Driver;
+        #define X(name, ...) \\
+          static_assert(std::is_same_v<decltype(plain(name)), decltype(Driver::name)>);
+        OPWELD_CUDA_DRIVER(X)
+        static_assert(opweld::core::kCaptureModeRelaxed == CU_STREAM_CAPTURE_MODE_RELAXED);
+        static_assert(cudaErrorInsufficientDriver == 35 && cudaErrorNoKernelImageForDevice == 209 &&
+                      cudaErrorUnsupportedPtxVersion == 222);
+        // dlsym must be given the names that cuda.h's macros stand for.
+        #define QUOTE(name) #name
+        #define Y(name, ...) static_assert(sizeof #name == sizeof QUOTE(name));
+        OPWELD_CUDA_DRIVER(Y)
+    """
+    ptx = runpy.run_path(str(HERE / "emulator/toolkit.py"))["copy_ptx"]()
+    write(tmp_path, {"check.cc": check, "copy.ptx": ptx})
+    run("nvcc", "-std=c++17", "-I", ROOT / "src/opweld/core", "-c", "check.cc", cwd=tmp_path)
+    for arch in ("sm_75", "sm_90"):
+        assert run("nvcc", "-cubin", "-arch", arch, "copy.ptx", cwd=tmp_path).stderr == ""
