@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from opweld._errors import SetupError
 from opweld.spec import limits
+from opweld.spec.names import LOCK_FILE
 
 SETTINGS_FILE = "opweld.toml"
 _SOURCE_SUFFIXES = (".cc", ".cpp", ".cxx", ".cu")
@@ -48,6 +49,9 @@ def find_project(path: str, schema: dict[str, Any] | None = None) -> Project:
         specs: tuple[tuple[str, bytes], ...] = (("schema.json", json.dumps(schema).encode()),)
     else:
         specs = read_specs(path)
+        # With the specs, the lock is part of the cache's key, and reading them checks against it.
+        if os.path.lexists(lock := os.path.join(os.path.dirname(specs[0][0]), LOCK_FILE)):
+            specs += ((lock, _read(lock, limits.LOCK_BYTES + 1)),)
     root = os.path.abspath(path if os.path.isdir(path) else os.path.dirname(path))
     sources = [name for name in _listing(root) if name.endswith(_SOURCE_SUFFIXES)]
     if not os.path.isdir(path):

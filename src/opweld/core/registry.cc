@@ -22,9 +22,9 @@ constexpr int kMachine = EM_X86_64;
 #else
 constexpr int kMachine = EM_AARCH64;
 #endif
-constexpr uint32_t kKnownParamFlags = OPWELD_PARAM_OPTIONAL | OPWELD_PARAM_LIST |
-                                      OPWELD_PARAM_MUTABLE | OPWELD_PARAM_STRICT |
-                                      OPWELD_PARAM_ZEROS | OPWELD_PARAM_TUNABLE;
+constexpr uint32_t kKnownParamFlags =
+    OPWELD_PARAM_OPTIONAL | OPWELD_PARAM_LIST | OPWELD_PARAM_MUTABLE | OPWELD_PARAM_STRICT |
+    OPWELD_PARAM_ZEROS | OPWELD_PARAM_TUNABLE | OPWELD_PARAM_SCALAR | OPWELD_PARAM_SYMBOLIC;
 
 struct Opened {
   std::string path;
