@@ -1,3 +1,4 @@
+import functools
 import os
 
 import pytest
@@ -14,6 +15,15 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("opweld")
+
+os.environ["JAX_NUM_CPU_DEVICES"] = "4"
+_OMP_NUM_THREADS = os.environ.get("OMP_NUM_THREADS")
+
+
+def pytest_collection_finish():
+    """Importing Paddle sets this variable, and the processes that tests start would inherit it."""
+    if _OMP_NUM_THREADS is None:
+        os.environ.pop("OMP_NUM_THREADS", None)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -32,6 +42,12 @@ def caches(tmp_path_factory):
 @pytest.fixture(scope="session")
 def demo():
     return opweld.load(EXAMPLES / "rescale")
+
+
+@pytest.fixture(scope="session")
+def example():
+    """The library of a folder in examples/."""
+    return functools.cache(lambda name: opweld.load(EXAMPLES / name))
 
 
 @pytest.fixture(scope="session")

@@ -7,6 +7,7 @@ from opweld import ops
 from opweld._errors import BuildError, DispatchError, Error, KernelError, SpecError, ValidationError
 from opweld._version import __version__
 from opweld.api.library import Library, fallback, load
+from opweld.core.scratch import scratch_stats
 
 __all__ = [
     "BuildError",
@@ -20,4 +21,5 @@ __all__ = [
     "fallback",
     "load",
     "ops",
+    "scratch_stats",
 ]

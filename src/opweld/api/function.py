@@ -27,11 +27,23 @@ def {name}({parameters}):
 _INTO = "if out is not None: return _into(out, {arguments})"
 _METHODS = {
     "explain": "explain(*args, **kwargs): which kernel this call would run, and why.",
+    "encode": "encode(**attrs): the attributes as bytes that every later version can decode.",
+    "decode": "decode(blob): all of today's attributes, from bytes of this or an earlier version.",
     "kernel": 'kernel(function, *, backend="CPU", layout="CONTIGUOUS", dtypes=None, arrays="numpy")'
     ": adds a Python kernel and returns the op. Also a decorator.",
     "install": 'install("aten::name", arguments=None): makes this op the CPU kernel of one of '
     "torch's own. Returns a context manager, whose remove() undoes it.",
 }
+
+
+class _Untransformed:
+    """What `paddle.jit.marker.unified` attaches: to_static calls the function and leaves its code."""
+
+    def need_transform(self, mode: Any) -> bool:
+        return False
+
+    def need_capture_control_flow(self) -> bool:
+        return False
 
 
 def make_function(package: LoadedPackage, op: dict[str, Any]) -> Callable[..., Any]:
@@ -67,7 +79,8 @@ def make_function(package: LoadedPackage, op: dict[str, Any]) -> Callable[..., A
     made: dict[str, Any] = {}
     exec(compile(source, f"<opweld {package.name}.{name}>", "exec"), scope, made)
     function: Callable[..., Any] = made[name]
-    function.__doc__, function.__module__ = _docstring(op), package.name
+    function.__doc__ = _docstring(op)
+    setattr(function, "___jit_transform_options___", _Untransformed())  # noqa: B010
     for method in _METHODS:
         setattr(
             function, method, _method(method, package, op["op_type"], function, scope["_host_of"])

@@ -26,14 +26,17 @@ class Library:
         self._package = package
         self._ops = {op["op_type"]: make_function(package, op) for op in package.schema["ops"]}
         public = [self._ops[op["op_type"]] for op in package.schema["ops"] if "internal" not in op]
+        self._module = ""  # its name in opweld.api.loaded
+        self._paths = [package.origin]  # and then its extensions'
         self._names = [function.__name__ for function in public]
         self.__dict__.update(zip(self._names, public, strict=True))
         self.__doc__ = package.schema.get("doc") or f"The ops of package {package.name}."
 
     def register(self, host: str, *args: Any) -> None:
-        """Makes the ops native in a host: with "torch", `torch.ops.<package>.<op>`.
+        """Makes the ops native in "torch", "paddle", "jax" or "onnxruntime".
 
-        The first call with one of the host's tensors does this too.
+        Do this before loading a saved model. The first call with one of a host's tensors does it
+        too. "onnxruntime" takes the SessionOptions of the sessions to come.
         """
         from opweld import hosts
 
@@ -48,7 +51,14 @@ class Library:
         module = _open(path, self._package.schema)
         if module.handle != self._package.module.handle:
             self._package.module.extend(module.library(), os.path.abspath(path))
+            self._paths = list(dict.fromkeys([*self._paths, os.path.abspath(path)]))
+            self._publish()
         return self
+
+    def _publish(self) -> None:
+        from opweld.api import loaded
+
+        loaded.publish(self, self._ops.values(), self._paths)
 
     def __getitem__(self, op: str) -> Callable[..., Any]:
         """An op by the name that it is declared with, internal ones too."""
@@ -63,7 +73,9 @@ class Library:
         raise AttributeError(message, name=name, obj=self)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return load, (self._package.origin,)
+        from opweld.api import loaded
+
+        return loaded.library_named, (self._module,)
 
     def __repr__(self) -> str:
         package = self._package
@@ -84,7 +96,9 @@ def load(path: str | os.PathLike[str]) -> Library:
     library = _loaded.get(key) or Library(LoadedPackage(module, key[1]))
     for adapter in hosts.adapters_in_use():
         adapter.on_load(library._package)
-    return _loaded.setdefault(key, library)
+    library = _loaded.setdefault(key, library)
+    library._publish()
+    return library
 
 
 def fallback(
@@ -102,13 +116,27 @@ def fallback(
 def _open(path: str, extended: dict[str, Any] | None) -> Module:
     from opweld.build.cache import cached_library
     from opweld.build.project import find_project, is_library
-    from opweld.core.binding import cpu_isa, open_module
+    from opweld.core.binding import cpu_isa
 
     if is_library(path):
-        return open_module(os.path.abspath(path))
+        return _open_file(os.path.abspath(path))
     project = find_project(path, extended)
     if project.sources or extended:
-        return open_module(cached_library(project, cpu_isa()))
+        return _open_file(cached_library(project, cpu_isa()))
     from opweld.core.interpreted import interpreted_module
 
     return interpreted_module(project.specs, os.path.abspath(path))
+
+
+def _open_file(path: str) -> Module:
+    from opweld._errors import BuildError, SetupError
+    from opweld.core.binding import open_module
+
+    try:
+        return open_module(path)
+    except SetupError:
+        raise
+    except BuildError as error:
+        from opweld.doctor.diagnosis import explain
+
+        raise BuildError(f"{error}\n\n{explain(path)}".rstrip()) from None

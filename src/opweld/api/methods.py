@@ -14,6 +14,7 @@ from opweld._errors import DispatchError
 from opweld.core import abi, marshal, python_kernels
 from opweld.core.package import LoadedPackage
 from opweld.hosts.arguments import map_tensors
+from opweld.spec import codec
 from opweld.spec import model as m
 from opweld.spec.types import DTYPE
 from opweld.spec.values import Refusal, coerce, either
@@ -40,6 +41,12 @@ class Methods:
         function = self._package.module.function(op.name)
         return marshal.explain(function, op, [*inputs, *plain[len(op.inputs) :]])
 
+    def encode(self, /, **attrs: Any) -> bytes:
+        return codec.encode(self._package.name, self._op, attrs)
+
+    def decode(self, blob: bytes | str, /) -> dict[str, Any]:
+        return codec.decode(self._package.name, self._op, blob)
+
     def kernel(
         self,
         function: Callable[..., None] | None = None,
@@ -65,7 +72,7 @@ class Methods:
             keys = _keys(op, dtypes)
         except Refusal as refusal:
             raise DispatchError(f"{self._name}: {refusal}") from None
-        host = hosts.adapter(arrays)
+        host = hosts.array_host(arrays)
 
         def register(function: Callable[..., None]) -> Any:
             self._check_signature(function)
@@ -110,4 +117,4 @@ def _keys(op: m.Op, dtypes: Iterable[Any] | None) -> Sequence[tuple[str, ...]]:
 
 
 def fallback(handler: Callable[[Any], None], arrays: str) -> AbstractContextManager[None]:
-    return python_kernels.fallback(handler, hosts.adapter(arrays))
+    return python_kernels.fallback(handler, hosts.array_host(arrays))

@@ -1,4 +1,5 @@
-// A small pool for hosts that bring no threads: NumPy and plain C.
+// A small pool for hosts that bring no threads: NumPy, Paddle and plain C.
+#include <link.h>
 #include <pthread.h>
 #include <sched.h>
 
@@ -6,6 +7,7 @@
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
+#include <fstream>
 #include <mutex>
 #include <thread>
 
@@ -111,9 +113,22 @@ Pool* pool = [] {
   return new Pool;
 }();
 
+// Importing Paddle sets OMP_NUM_THREADS=1 where it was not set. That is no wish of the user's.
+const char* omp_setting() {
+  const char* value = getenv("OMP_NUM_THREADS");
+  const auto is_paddle = [](dl_phdr_info* library, size_t, void*) {
+    return int(strstr(library->dlpi_name, "/libpaddle.so") != nullptr);
+  };
+  if (!value || strcmp(value, "1") != 0 || !dl_iterate_phdr(is_paddle, nullptr)) return value;
+  std::ifstream at_start("/proc/self/environ");
+  for (std::string entry; std::getline(at_start, entry, '\0');) {
+    if (entry == "OMP_NUM_THREADS=1") return value;
+  }
+  return nullptr;
+}
+
 int count_threads() {
-  for (const char* name : {"OPWELD_NUM_THREADS", "OMP_NUM_THREADS"}) {
-    const char* value = getenv(name);
+  for (const char* value : {const_cast<const char*>(getenv("OPWELD_NUM_THREADS")), omp_setting()}) {
     if (const long n = value ? strtol(value, nullptr, 10) : 0; n > 0)
       return std::min<long>(n, kMaxThreads);
   }

@@ -19,12 +19,21 @@ _BASE_CLASSES = {
     ("numpy", "ndarray"): "numpy",
     ("numpy", "generic"): "numpy",
     ("torch", "Tensor"): "torch",
+    ("paddle", "Tensor"): "paddle",
+    ("paddle.base.libpaddle.pir", "Value"): "paddle",
+    ("jax", "Array"): "jax",
+    ("jaxlib._jax", "ArrayImpl"): "jax",
+    ("jax._src.core", "Tracer"): "jax",
 }
-_HOSTS = tuple(dict.fromkeys(_BASE_CLASSES.values()))
-TENSOR_KINDS = "a NumPy array or a torch tensor"
+# Each host's module here. A host that is a framework has the name that it is imported by.
+_MODULES = {host: host for host in ("numpy", "torch", "paddle", "jax", "dlpack")}
+_MODULES["onnxruntime"] = "onnx"
+TENSOR_KINDS = "a NumPy, torch, Paddle, JAX or DLPack array"
 
 
 class Adapter(Protocol):
+    """ONNX Runtime has no tensors in Python, and so only the first two of these."""
+
     def register(self, package: LoadedPackage, *args: Any) -> None:
         """Makes the package's ops native in the host. May be called many times."""
 
@@ -37,30 +46,41 @@ class Adapter(Protocol):
     def normalise(self, package: LoadedPackage, op: str, args: Sequence[Any]) -> list[Any]:
         """The arguments as plain tensors and plain values, or a ValidationError."""
 
+    def memory_of(self, tensor: Any) -> Memory: ...
+
+
+class ArrayHost(Adapter, Protocol):
+    """A host whose tensors a Python kernel can be given."""
+
     def computing(self) -> AbstractContextManager[Any]:
         """Around a Python kernel: turns off whatever would make it more than plain arithmetic."""
-
-    def memory_of(self, tensor: Any) -> Memory: ...
 
     def view(self, memory: Memory, writable: bool) -> Any:
         """A tensor over memory that it does not own."""
 
 
 def adapter(host: str) -> Adapter:
-    if host not in _HOSTS:
-        raise DispatchError(f"there is no host {host!r}; the hosts are {', '.join(_HOSTS)}")
+    if host not in _MODULES:
+        raise DispatchError(f"there is no host {host!r}; the hosts are {', '.join(_MODULES)}")
     try:
-        return cast(Adapter, importlib.import_module(f"{__name__}.{host}"))
+        return cast(Adapter, importlib.import_module(f"{__name__}.{_MODULES[host]}"))
     except ModuleNotFoundError as error:
         if error.name != host:
             raise
         raise DispatchError(f"{host} is not installed") from None
 
 
+def array_host(host: str) -> ArrayHost:
+    if host not in ("numpy", "torch"):
+        raise DispatchError(f'arrays must be "numpy" or "torch", got {host!r}')
+    return cast(ArrayHost, adapter(host))
+
+
 def adapters_in_use() -> list[Adapter]:
-    return [adapter(host) for host in _HOSTS if f"{__name__}.{host}" in sys.modules]
+    return [adapter(host) for host, name in _MODULES.items() if f"{__name__}.{name}" in sys.modules]
 
 
 def owner_of(kind: type) -> str | None:
     keys = ((base.__module__, base.__name__) for base in kind.__mro__)
-    return next((_BASE_CLASSES[key] for key in keys if key in _BASE_CLASSES), None)
+    other = "dlpack" if hasattr(kind, "__dlpack__") else None
+    return next((_BASE_CLASSES[key] for key in keys if key in _BASE_CLASSES), other)

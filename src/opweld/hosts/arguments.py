@@ -68,3 +68,28 @@ def tensors_in(value: Any) -> Iterator[Any]:
         yield from value
     elif value is not None:
         yield value
+
+
+def flatten(values: Iterable[Any]) -> list[Any]:
+    """The tensors of several arguments as one row."""
+    return [tensor for value in values for tensor in tensors_in(value)]
+
+
+def counts_of(values: Iterable[Any]) -> tuple[int, ...]:
+    return tuple(len(v) if isinstance(v, list) else int(v is not None) for v in values)
+
+
+def nest(declared: Iterable[m.Tensor], counts: Iterable[int], row: Iterable[Any]) -> list[Any]:
+    """Undoes `flatten`. An optional list with no tensors is None."""
+    pending = iter(row)
+    result: list[Any] = []
+    for tensor, count in zip(declared, counts, strict=True):
+        items = [next(pending) for _ in range(count)]
+        absent = not items and tensor.optional
+        result.append(None if absent else items if tensor.variadic else items[0])
+    return result
+
+
+def as_result(outputs: Sequence[Any]) -> Any:
+    """What an op's function returns."""
+    return outputs[0] if len(outputs) == 1 else tuple(outputs) or None

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from functools import partial
 from typing import Any, NamedTuple
 
-from opweld.hosts.arguments import tensors_in
+from opweld._errors import ValidationError
+from opweld.hosts.arguments import map_tensors, tensors_in
 from opweld.spec import model as m
-from opweld.spec.validate import CheckedCall
+from opweld.spec.validate import CheckedCall, same
+from opweld.spec.values import TensorInfo
 
 
 class Plan(NamedTuple):
@@ -37,6 +40,51 @@ def plan(op: m.Op, sample: CheckedCall, mapped: Collection[str]) -> Plan | None:
     axes = {name: found[0] for name, found in places.items() if found and found[0] is not None}
     needed = {*mapped, *(t.name for t in tensors if t.mutable), *(t.name for t in op.outputs)}
     return Plan(axes, over != "...", {}) if needed <= axes.keys() else None
+
+
+def output_layouts(
+    package: str,
+    op: m.Op,
+    sample: CheckedCall,
+    how: Plan,
+    size: Any,
+    holds: Callable[[Any], bool] = bool,
+) -> list[tuple[list[Any], int]] | None:
+    """For each output tensor of the one call: its shape with the new dim apart, and that dim.
+
+    None if the op's own rules leave no room for the new dim.
+    """
+
+    def apart(name: str, info: TensorInfo) -> tuple[list[Any], int]:
+        axis = position(how.axes[name], len(info.shape))
+        return [*info.shape[:axis], size, *info.shape[axis:]], axis
+
+    def grown(name: str, info: TensorInfo) -> TensorInfo:
+        if name not in how.axes:
+            return info
+        shape, axis = apart(name, info)
+        if how.merged:
+            shape[axis : axis + 2] = [shape[axis] * shape[axis + 1]]
+        return TensorInfo(info.dtype, shape)
+
+    inputs = [map_tensors(partial(grown, t.name), sample.values[t.name]) for t in op.inputs]
+    attrs = [how.attrs.get(attr.name, sample.values[attr.name]) for attr in op.attrs]
+    try:
+        whole = CheckedCall(package, op, [*inputs, *attrs], holds)
+    except ValidationError:
+        return None
+    layouts = []
+    for declared, one, many in zip(op.outputs, sample.outputs, whole.outputs, strict=True):
+        expected = [grown(declared.name, y).shape for y in tensors_in(one)]
+        if not same(expected, [y.shape for y in tensors_in(many)], holds):
+            return None
+        layouts += [apart(declared.name, y) for y in tensors_in(one)]
+    return layouts
+
+
+def position(axis: int, rank: int) -> int:
+    """Where a plan's axis is in a sample of this rank."""
+    return axis if axis >= 0 else axis + rank
 
 
 def _over_all(op: m.Op, sample: CheckedCall) -> Plan | None:

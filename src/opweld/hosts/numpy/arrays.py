@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from opweld import hosts
 from opweld._errors import DispatchError
 from opweld.core import abi
 from opweld.core.marshal import Memory
 from opweld.core.package import LoadedPackage
-from opweld.hosts import arguments
+from opweld.hosts import arguments, capsules
 from opweld.hosts.numpy import _adapter, dtype_named
 from opweld.hosts.views import make_views
 from opweld.spec import dtypes, limits
@@ -29,7 +30,7 @@ def normalise(package: LoadedPackage, op: str, args: Sequence[Any]) -> list[Any]
 
 def _plain_array(declared: m.Tensor, label: str, value: Any) -> Array:
     """An array that adapter.cc can describe. It is a copy only where no view would do."""
-    if declared.seed and not isinstance(value, np.ndarray):
+    if declared.seed and not hasattr(value, "__dlpack__"):
         drawn = np.random.randint(limits.INT_MAX, dtype=np.int64) if value is None else value
         return np.array(coerce(label, drawn, INT), np.int64)
     array = _array(label, value, written=declared.mutable)
@@ -44,6 +45,13 @@ def _plain_array(declared: m.Tensor, label: str, value: Any) -> Array:
 
 
 def _array(label: str, value: Any, *, written: bool) -> Array:
+    if hosts.owner_of(type(value)) == "dlpack":
+        if not capsules.is_on_cpu(value):
+            raise Refusal(
+                f"{label} must be on the CPU, got {arguments.describe(value)} that is not"
+            )
+        borrowed = capsules.borrow(label, value)
+        value = view(borrowed.memory, borrowed.writable, borrowed.capsule)
     if not isinstance(value, np.ndarray | np.generic):
         raise Refusal(f"{label} must be a NumPy array, got {arguments.describe(value)}")
     if any(base.__name__ == "MaskedArray" for base in type(value).__mro__):
@@ -107,7 +115,7 @@ def memory_of(array: Array) -> Memory:
     return Memory(array.ctypes.data, array.dtype.name, array.shape, strides)
 
 
-def view(memory: Memory, writable: bool) -> Array:
+def view(memory: Memory, writable: bool, owner: Any = None) -> Array:
     if memory.device[0] != abi.BACKENDS["CPU"]:
         raise DispatchError('NumPy cannot see a tensor that is not on the CPU; pass arrays="torch"')
     dtype = dtype_named(memory.dtype)
@@ -120,4 +128,5 @@ def view(memory: Memory, writable: bool) -> Array:
         "shape": memory.shape,
         "strides": tuple(stride * dtype.itemsize for stride in memory.strides),
     }
-    return np.asarray(SimpleNamespace(__array_interface__=interface, memory=memory)).view(dtype)
+    holder = SimpleNamespace(__array_interface__=interface, memory=memory, owner=owner)
+    return np.asarray(holder).view(dtype)

@@ -1,0 +1,157 @@
+// A call as one string, for hosts that keep it in their graphs and files: JAX and Paddle. sites.py
+// writes it.
+//
+//   opweld1;<package>.<Op>;<build>;<lists>;<the attributes as JSON, with their version>
+//
+// <lists> are lists of ints, as in "1,0|2|". The first has the number of tensors in each input, and
+// the others are the host's. <build> tells libraries of one name apart. A build that this process
+// does not have, as in a file that an older one saved, means the library that was bound last.
+#ifndef OPWELD_HOSTS_CALL_SITE_H_
+#define OPWELD_HOSTS_CALL_SITE_H_
+
+#include <pthread.h>
+
+#include <atomic>
+#include <charconv>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "opweld/runtime.h"
+#include "opweld/stored.h"
+
+namespace opweld::hosts {
+
+using Ints = std::vector<int64_t>;
+
+struct Failure {
+  opweld_status status;
+  std::string message;
+};
+
+inline void check(opweld_status status) {
+  if (status != OPWELD_OK) throw Failure{status, opweld_last_error()};
+}
+
+// The ops that a host knows.
+class Bindings {
+ public:
+  static Bindings& instance() {
+    static Bindings* const bindings = [] {
+      pthread_atfork([] { mutex_.lock(); }, [] { mutex_.unlock(); }, [] { mutex_.unlock(); });
+      return new Bindings;
+    }();
+    return *bindings;
+  }
+
+  void bind(const std::string& name, const std::string& build, const opweld_function* function) {
+    const std::lock_guard lock(mutex_);
+    functions_[name + ';' + build] = functions_[name] = function;
+    ++generation;
+  }
+
+  const opweld_function* find(const std::string& name, std::string_view build) {
+    const std::lock_guard lock(mutex_);
+    for (const std::string& key : {name + ';' + std::string(build), name}) {
+      if (const auto found = functions_.find(key); found != functions_.end()) return found->second;
+    }
+    throw Failure{OPWELD_NO_KERNEL, name + ": its library is not registered with this host"};
+  }
+
+  std::atomic<uint64_t> generation{0};
+
+ private:
+  static inline std::mutex mutex_;
+  std::map<std::string, const opweld_function*> functions_;
+};
+
+class CallSite {
+ public:
+  // Read once per thread, for as long as it stays in a small cache.
+  static std::shared_ptr<const CallSite> of(std::string_view text) {
+    static thread_local std::shared_ptr<const CallSite> cache[256];
+    auto& slot = cache[std::hash<std::string_view>()(text) % std::size(cache)];
+    const uint64_t generation = Bindings::instance().generation;
+    if (!slot || slot->text != text || slot->generation != generation) {
+      slot = std::make_shared<const CallSite>(text, generation);
+    }
+    return slot;
+  }
+
+  CallSite(std::string_view rest, uint64_t generation) : text(rest), generation(generation) {
+    if (cut(rest, ';') != "opweld1") {
+      throw Failure{OPWELD_INVALID, "this call was saved by a newer opweld; upgrade: " + text};
+    }
+    name = cut(rest, ';');
+    function = Bindings::instance().find(name, cut(rest, ';'));
+    op = opweld_function_op(function);
+    for (std::string_view lists = cut(rest, ';'); !lists.empty();) {
+      Ints& numbers = lists_.emplace_back();
+      for (std::string_view list = cut(lists, '|'); !list.empty();) {
+        const std::string_view digits = cut(list, ',');
+        const auto read = std::from_chars(digits.begin(), digits.end(), numbers.emplace_back());
+        if (read.ec != std::errc() || read.ptr != digits.end()) damaged();
+      }
+    }
+    opweld_attrs* decoded = nullptr;
+    check(opweld_decode_json(function, rest.data(), rest.size(), &decoded));
+    attrs_.reset(decoded);
+    for (const int64_t count : list(0)) {
+      if (count < 0 || count > INT32_MAX) damaged();
+      tensor_count += count;
+    }
+  }
+
+  const Ints& list(size_t i) const {
+    static const Ints none;
+    return i < lists_.size() ? lists_[i] : none;
+  }
+
+  // A request for `tensors`, a row of tensor_count inputs. It points into `args`.
+  opweld_request request(opweld_tensor* tensors, std::vector<opweld_arg>& args) const {
+    args.reserve(list(0).size());
+    for (const int64_t count : list(0)) {
+      args.push_back({tensors, count});
+      tensors += count;
+    }
+    opweld_request result{};
+    result.struct_size = sizeof result;
+    result.inputs = args.data();
+    result.input_count = int32_t(args.size());
+    result.attrs = opweld_attrs_values(attrs_.get());
+    result.attr_count = op->attr_count;
+    return result;
+  }
+
+  [[noreturn]] void fail(opweld_status status, const std::string& problem) const {
+    throw Failure{status, name + ": " + problem};
+  }
+
+  [[noreturn]] void damaged() const {
+    fail(OPWELD_INVALID, "the saved call does not fit the op, or is damaged: " + text);
+  }
+
+  const std::string text;
+  const uint64_t generation;
+  std::string name;
+  const opweld_function* function;
+  const opweld_op* op;
+  size_t tensor_count = 0;
+
+ private:
+  static std::string_view cut(std::string_view& rest, char separator) {
+    const std::string_view head = rest.substr(0, rest.find(separator));
+    rest.remove_prefix(std::min(head.size() + 1, rest.size()));
+    return head;
+  }
+
+  std::vector<Ints> lists_;
+  std::unique_ptr<opweld_attrs, decltype(&opweld_attrs_free)> attrs_{nullptr, opweld_attrs_free};
+};
+
+}  // namespace opweld::hosts
+
+#endif  // OPWELD_HOSTS_CALL_SITE_H_

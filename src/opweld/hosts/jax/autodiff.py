@@ -1,0 +1,120 @@
+"""An op's derivative, from its `tangent` and `grad` rules."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.interpreters import ad
+
+from opweld._errors import DispatchError
+from opweld.hosts import arguments
+from opweld.hosts.derivatives import Derivatives
+from opweld.hosts.jax.caller import JaxAlgebra
+from opweld.hosts.jax.linear import Linear, is_zero
+from opweld.hosts.jax.primitive import Call, bind, call_p, varying_over
+from opweld.spec import model as m
+from opweld.spec.values import TensorInfo
+
+
+def install() -> None:
+    ad.primitive_jvps[call_p] = _jvp
+
+
+def _jvp(operands: Sequence[Any], tangents: Sequence[Any], *, call: Call) -> tuple[Any, Any]:
+    results = bind(call, operands)
+    found: list[Any] = [ad.Zero(jax.typeof(y).to_tangent_aval()) for y in results]
+    derivative = _Derivative(call, operands, results, tangents)
+    if derivative.moving and derivative.moved:
+        saved = [[*operands, *results][i] for i in derivative.saved]
+        types = [found[i - len(operands)].aval for i in derivative.moved]
+        linear = Linear(repr(call), len(saved), types, derivative.forward, derivative.backward)
+        changes = linear(saved, [tangents[i] for i in derivative.moving])
+        for i, change in zip(derivative.moved, changes, strict=True):
+            found[i - len(operands)] = change
+    return results, found
+
+
+class _Derivative:
+    """Tensors are numbered as one row, operands and then results. It keeps only their types."""
+
+    def __init__(
+        self, call: Call, operands: Sequence[Any], results: Sequence[Any], tangents: Sequence[Any]
+    ) -> None:
+        op, checked = call.op, call.check(operands)
+        self._call, self._algebra = call, JaxAlgebra(call.package)
+        self._grads = Derivatives(call.package.name, op, "grad")
+        self._tangents = Derivatives(call.package.name, op, "tangent")
+        self._types = [jax.typeof(x) for x in (*operands, *results)]
+        self._counts = (*call.counts, *arguments.counts_of(checked.outputs))
+        row = [*zip(call.declared, call.infos(operands), strict=True), *call.results(checked)]
+        self._names = [declared.name if declared else "" for declared, _ in row]
+        self._infos = [TensorInfo(info.dtype, info.shape) for _, info in row]
+
+        def varies(i: int) -> bool:
+            declared = row[i][0]
+            inexact = jnp.issubdtype(self._types[i].dtype, jnp.inexact)
+            return declared is not None and op.differentiable(declared) and bool(inexact)
+
+        self.moving = [i for i, t in enumerate(tangents) if varies(i) and not is_zero(t)]
+        self.moved = list(filter(varies, range(len(operands), len(row))))
+        for declared in (row[i][0] for i in self.moved if self.moving):
+            assert declared is not None
+            self._refuse_unfit(declared)
+        read = self._grads.saved([self._names[i] for i in self.moving])
+        read += self._tangents.saved([self._names[i] for i in self.moved])
+        self.saved = [i for i, name in enumerate(self._names) if name in read]
+
+    def _refuse_unfit(self, result: m.Tensor) -> None:
+        if result.mutable:
+            raise DispatchError(self._grads.no_rule(self._names[self.moving[0]]))
+        if result.kernel_sized:
+            raise DispatchError(
+                f"{self._call.name}: JAX cannot differentiate {result.name}, whose size the "
+                "kernel decides; use jax.lax.stop_gradient on the inputs"
+            )
+
+    def forward(self, saved: Sequence[Any], tangents: Sequence[Any]) -> list[Any]:
+        seeds = dict(zip(self.moving, tangents, strict=True))
+        return self._run(self._tangents, saved, seeds, self.moved)
+
+    def backward(
+        self, saved: Sequence[Any], cotangents: Sequence[Any], wanted: Sequence[bool]
+    ) -> list[Any]:
+        # A `grad` rule gives the conjugate transpose, and JAX wants the plain one.
+        pairs = zip(self.moved, cotangents, strict=True)
+        seeds = {i: jnp.conj(ct) for i, ct in pairs if ct is not None}
+        targets = [i for i, asked in zip(self.moving, wanted, strict=True) if asked]
+        found = iter(self._run(self._grads, saved, seeds, targets))
+        return [jnp.conj(next(found)) if asked else None for asked in wanted]
+
+    def _run(
+        self, rules: Derivatives, saved: Sequence[Any], seeds: dict[int, Any], targets: list[int]
+    ) -> list[Any]:
+        op, names = self._call.op, self._names
+        for name in (names[i] for i in targets if not rules.covers(names[i])):
+            raise DispatchError(rules.no_rule(name))
+        for name in (names[i] for i in seeds if names[i] not in rules.sources):
+            raise DispatchError(rules.unused(name))
+
+        def by_name(tensors: dict[int, Any], keep: bool) -> dict[str, Any]:
+            row = [
+                TensorInfo(x.dtype, x.shape, tensors.get(i)) if keep or i in tensors else None
+                for i, x in enumerate(self._infos)
+            ]
+            declared = (*op.inputs, *op.outputs)
+            nested = arguments.nest(declared, self._counts, row)
+            return {tensor.name: value for tensor, value in zip(declared, nested, strict=True)}
+
+        values = by_name(dict(zip(self.saved, saved, strict=True)), keep=True)
+        values |= zip((attr.name for attr in op.attrs), self._call.attrs, strict=True)
+        found = rules.run([names[i] for i in targets], values, by_name(seeds, False), self._algebra)
+        results = []
+        for i in targets:
+            y = [*arguments.tensors_in(found[names[i]])][i - names.index(names[i])].tensor
+            like = self._types[i]
+            y = jnp.asarray(y if jnp.issubdtype(like.dtype, jnp.complexfloating) else jnp.real(y))
+            results.append(varying_over(y.astype(like.dtype), like.manual_axis_type.varying))
+        return results

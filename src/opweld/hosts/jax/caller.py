@@ -1,0 +1,262 @@
+"""An op's function on JAX arrays, and what derivative rules compute with."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from opweld import hosts
+from opweld._errors import DispatchError, KernelError, ValidationError
+from opweld.core import abi
+from opweld.core.marshal import Memory
+from opweld.core.package import LoadedPackage
+from opweld.hosts import arguments
+from opweld.hosts.jax import registry
+from opweld.hosts.jax.partitioning import bind_sharded
+from opweld.hosts.jax.primitive import Call
+from opweld.hosts.views import make_views
+from opweld.spec import dtypes
+from opweld.spec import model as m
+from opweld.spec.types import INT
+from opweld.spec.validate import OpenSize
+from opweld.spec.values import Refusal, TensorInfo, coerce
+
+_ERRORS = {
+    "INVALID_ARGUMENT": ValidationError,
+    "UNIMPLEMENTED": DispatchError,
+    "INTERNAL": KernelError,
+    "RESOURCE_EXHAUSTED": MemoryError,
+}
+
+
+def callers(package: LoadedPackage, op: dict[str, Any]) -> tuple[Callable[..., Any], ...]:
+    registry.register(package)
+    name = op["op_type"]
+
+    def call(*args: Any) -> Any:
+        return arguments.as_result(_run(package, package.ops[name], normalise(package, name, args)))
+
+    def into(*_: Any) -> None:
+        raise ValidationError(
+            f"{package.name}.{name}: JAX arrays are immutable, so it takes no out"
+        )
+
+    return call, into
+
+
+def normalise(package: LoadedPackage, op: str, args: Sequence[Any]) -> list[Any]:
+    return _normalise(package, package.ops[op], args, _array)
+
+
+def _normalise(package: LoadedPackage, op: m.Op, args: Sequence[Any], tensor: Any) -> list[Any]:
+    """Keeps a symbolic size where an int is wanted."""
+    count = len(op.inputs)
+    plain = [*args[:count], *(_each_item(_hidden, value) for value in args[count:])]
+    values = arguments.normalise(package.name, op, plain, tensor)
+    with arguments.refusals(package.name, op.name):
+        attrs = list(map(_restored, op.attrs, args[count:], values[count:]))
+    return [*values[:count], *attrs]
+
+
+def _each_item(function: Callable[[Any], Any], value: Any) -> Any:
+    is_list = isinstance(value, list | tuple)
+    return [_each_item(function, item) for item in value] if is_list else function(value)
+
+
+def _hidden(value: Any) -> Any:
+    return 0 if jax.export.is_symbolic_dim(value) else value
+
+
+def _restored(attr: m.Attr, given: Any, coerced: Any) -> Any:
+    if isinstance(given, list | tuple):
+        return list(map(partial(_restored, attr), given, coerced))
+    if jax.export.is_symbolic_dim(given) and type(coerced) is not int:
+        raise Refusal(f"{attr.name} cannot be the symbolic size {given}; only an int can")
+    return given if jax.export.is_symbolic_dim(given) else coerced
+
+
+def _array(declared: m.Tensor, label: str, value: Any) -> Any:
+    if declared.seed:
+        return _seed_words(label, value)
+    if not isinstance(value, jax.Array):
+        raise Refusal(f"{label} must be a JAX array, got {arguments.describe(value)}")
+    if value.dtype.name not in dtypes.ALL:
+        raise Refusal(f"{label} has dtype {value.dtype}, which opweld does not support")
+    return value
+
+
+def _seed_words(label: str, value: Any) -> Any:
+    if value is None:
+        raise Refusal(f"JAX has no global generator, so pass {label}: a key or an int")
+    if not isinstance(value, jax.Array):
+        return jnp.asarray(np.array([coerce(label, value, INT)], "<i8").view(np.uint32))
+    is_key = jnp.issubdtype(value.dtype, jax.dtypes.prng_key)
+    if (is_key and value.ndim == 0) or (value.dtype, value.shape) == (np.uint32, (2,)):
+        return jax.random.bits(value, (2,), jnp.uint32)
+    if value.ndim or is_key or not jnp.issubdtype(value.dtype, jnp.signedinteger):
+        raise Refusal(f"{label} must be one key or one int, got {jax.typeof(value)}")
+    value = value if value.dtype.itemsize == 8 else value.astype(jnp.int32)
+    return jnp.stack([value, value >> 31 >> 1]).astype(jnp.uint32)
+
+
+def _run(package: LoadedPackage, op: m.Op, values: list[Any]) -> list[Any]:
+    """The outputs, and then the new value of each inout."""
+    inputs, attrs = values[: len(op.inputs)], values[len(op.inputs) :]
+    if op.is_view:
+        infos = [arguments.map_tensors(_info, value) for value in inputs]
+        return make_views(package.name, op, [*infos, *attrs], JaxAlgebra(package).apply)
+    operands = arguments.flatten(inputs)
+    call = Call(package, op.name, arguments.counts_of(inputs), tuple(attrs), jax.enable_x64.value)
+    dims = [dim for output in op.outputs for dim in output.shape or ()]
+    if any(dim.kind == "open" and dim.formula is None for dim in dims):
+        return _run_unbounded(call, operands)
+    try:
+        results = bind_sharded(call, operands)
+        if any(tensor.values for tensor in op.inputs) or any(y.kernel_sized for y in op.outputs):
+            jax.block_until_ready([y for y in results if not isinstance(y, jax.core.Tracer)])
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        code, _, message = str(error).partition(": ")
+        if code not in _ERRORS or not message.startswith(call.name):
+            raise
+        raise _ERRORS[code](message) from None
+    return _nested(call, operands, results)
+
+
+def _nested(call: Call, operands: Sequence[Any], results: list[Any]) -> list[Any]:
+    op = call.op
+    written = [(t, n) for t, n in zip(op.inputs, call.counts, strict=True) if t.mutable]
+    counts = [1] * len(op.outputs)
+    if any(y.variadic or y.optional or y.kernel_sized for y in op.outputs):
+        outputs = call.check(operands).outputs
+        counts = list(arguments.counts_of(outputs))
+        shapes = iter(results[sum(counts) + sum(n for _, n in written) :])
+        pairs = zip(op.outputs, outputs, strict=True)
+        row = ((declared, y) for declared, ys in pairs for y in arguments.tensors_in(ys))
+        for i, (declared, info) in enumerate(row):
+            if declared.kernel_sized:
+                results[i] = _cropped(results[i], next(shapes), info)
+    declared_results = [*op.outputs, *(tensor for tensor, _ in written)]
+    return arguments.nest(declared_results, [*counts, *(n for _, n in written)], results)
+
+
+def _cropped(padded: Any, shape: Any, info: TensorInfo) -> Any:
+    """Where its shape is not known yet: a tuple of it, padded, and the sizes that are left open."""
+    if isinstance(shape, jax.core.Tracer):
+        decided = (d for d, size in enumerate(info.shape) if isinstance(size, OpenSize))
+        return (padded, *(shape[d] for d in decided))
+    return padded[tuple(map(slice, shape.tolist()))]
+
+
+def _run_unbounded(call: Call, operands: Sequence[Any]) -> list[Any]:
+    """XLA has to know every size beforehand, so this goes past it."""
+    op = call.op
+    results = call.results(call.check(operands))
+    if any(isinstance(x, jax.core.Tracer) or _device(x).platform != "cpu" for x in operands):
+        name = next(y.name for y, info in results if y and None in info.shape)
+        raise DispatchError(
+            f"{call.name}: the kernel decides the size of {name}, so JAX can run it only on the "
+            "CPU, outside jit, grad and vmap; give the size a bound, as in [? <= N]"
+        )
+    arrays = []
+    for declared, info in zip(call.declared, call.infos(operands), strict=True):
+        array = np.asarray(info.tensor)
+        array = array.view(np.int64).reshape(()) if declared.seed else array
+        arrays.append(array.astype(info.dtype, copy=declared.mutable))
+    inputs = arguments.nest(op.inputs, call.counts, arrays)
+    schema = next(s for s in call.package.schema["ops"] if s["op_type"] == op.name)
+    found = hosts.adapter("numpy").callers(call.package, schema)[0](*inputs, *call.attrs)
+    outputs = list(found) if len(op.outputs) > 1 else [found]
+
+    def to_jax(array: Any) -> Any:
+        narrow = array.astype(call.dtype_in_jax(array.dtype.name), copy=False)
+        if narrow.dtype != array.dtype and not np.array_equal(narrow, array):
+            raise DispatchError(f"{call.name}: a result does not fit in int32; set jax_enable_x64")
+        return jax.device_put(narrow, _device(operands[0]))
+
+    outputs += [x for tensor, x in zip(op.inputs, inputs, strict=True) if tensor.mutable]
+    return [arguments.map_tensors(to_jax, y) for y in outputs]
+
+
+def _device(array: Any) -> Any:
+    return min(array.devices(), key=operator.attrgetter("id"))
+
+
+def memory_of(array: Any) -> Memory:
+    """For `explain`, which needs no data. XLA hands every operand over dense."""
+    strides = np.cumprod([1, *array.shape[:0:-1]])[::-1][: array.ndim]
+    on_gpu = not isinstance(array, jax.core.Tracer) and _device(array).platform != "cpu"
+    device = abi.BACKENDS["CUDA" if on_gpu else "CPU"], 0
+    return Memory(0, array.dtype.name, array.shape, tuple(strides.tolist()), device)
+
+
+def _info(array: Any) -> TensorInfo:
+    like = jax.typeof(array)
+    return TensorInfo(like.dtype.name, list(like.shape), array)
+
+
+def _sum_to(x: Any, shape: Sequence[Any]) -> Any:
+    padded = [1] * (x.ndim - len(shape)) + list(shape)
+    if len(padded) > x.ndim or any(n not in (1, k) for n, k in zip(padded, x.shape, strict=True)):
+        raise ValueError(f"cannot sum shape {list(x.shape)} to {list(shape)}")
+    return x.sum([d for d, size in enumerate(padded) if size == 1]).reshape(shape)
+
+
+def _narrow(x: Any, axis: int, start: Any, length: Any) -> Any:
+    start += x.shape[axis] if start < 0 else 0
+    if start < 0 or length < 0:
+        raise IndexError(f"start {start} and length {length} do not fit in size {x.shape[axis]}")
+    return jax.lax.slice_in_dim(x, start, start + length, axis=axis % x.ndim)
+
+
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "/": operator.truediv,
+    "negate": operator.neg,
+    "matmul": jnp.matmul,
+    "transpose": jnp.swapaxes,
+    "reshape": jnp.reshape,
+    "narrow": _narrow,
+    "sum_to": _sum_to,
+    "broadcast_to": jnp.broadcast_to,
+    "conj": jnp.conj,
+    "cast": lambda x, dtype: x.astype(jax.dtypes.canonicalize_dtype(jnp.dtype(dtype))),
+}
+
+
+def _unwrapped(value: Any) -> Any:
+    return _each_item(lambda x: x.tensor if isinstance(x, TensorInfo) else x, value)
+
+
+class JaxAlgebra:
+    holds = staticmethod(bool)
+
+    def __init__(self, package: LoadedPackage) -> None:
+        self._package = package
+
+    def call(self, op: str, args: list[Any]) -> Any:
+        package, declared = self._package, self._package.ops[op]
+        if any(output.kernel_sized for output in declared.outputs):
+            raise DispatchError(
+                f"{package.name}.{op}: the kernel decides a size, so no derivative can use it in JAX"
+            )
+        values = _normalise(package, declared, _unwrapped(args), lambda *given: given[-1])
+        outputs = _run(package, declared, values)
+        return arguments.as_result([arguments.map_tensors(_info, y) for y in outputs])
+
+    def apply(self, function: str, args: list[Any]) -> TensorInfo:
+        try:
+            with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+                return _info(_FUNCTIONS[function](*_unwrapped(args)))
+        except TypeError as error:  # JAX's word for shapes that do not fit
+            raise ValueError(str(error)) from None
+
+    def zeros(self, like: TensorInfo) -> TensorInfo:
+        return _info(jnp.zeros(like.shape, jax.dtypes.canonicalize_dtype(jnp.dtype(like.dtype))))

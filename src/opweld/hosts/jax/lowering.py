@@ -1,0 +1,126 @@
+"""The primitive as a custom call. handler.cc says what the call holds."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.extend.mlir import ir
+from jax.extend.mlir.dialects import stablehlo
+from jax.interpreters import mlir
+
+from opweld._errors import DispatchError
+from opweld.hosts import arguments, sites
+from opweld.hosts.jax import partitioning, private, registry
+from opweld.hosts.jax.primitive import Call, call_p
+from opweld.spec import model as m
+from opweld.spec.values import TensorInfo
+
+_SYMBOL = "\1"
+_FIRST_STAND_IN = 7_391_826_450_000_000_000
+
+
+def install() -> None:
+    private.lower_with_devices(call_p)
+    for platform in ("cpu", "cuda"):
+        mlir.register_lowering(call_p, partial(_lower, platform), platform=platform)
+
+
+def _lower(platform: str, ctx: Any, *operands: Any, call: Call) -> Sequence[Any]:
+    if split := partitioning.for_compiler(call, ctx):
+        return mlir.lower_fun(split, multiple_results=True)(ctx, *operands)  # type: ignore[no-any-return]
+    checked = call.check(ctx.avals_in)
+    inputs = list(zip(call.declared, call.infos(ctx.avals_in), strict=True))
+    results = call.results(checked)
+    output_counts = arguments.counts_of(checked.outputs)
+    written = [i for i, (declared, _) in enumerate(inputs) if declared.mutable]
+    outputs = results[: sum(output_counts)]
+    lists = [
+        call.counts,
+        output_counts,
+        [i for i, pair in enumerate(inputs) if _is_channels_last(*pair)],
+        [i for i, pair in enumerate(results) if _is_channels_last(*pair)],
+        [i for i, (declared, _) in enumerate(outputs) if declared and declared.kernel_sized],
+        [i for i, (_, y) in enumerate(results) if y.dtype == "int64" and not call.x64],
+    ]
+    text, symbols = _site(call, lists)
+
+    values = [_widened(x, *pair) for x, pair in zip(operands, inputs, strict=True)]
+    avals_in = [_aval(info) for _, info in inputs]
+    layouts = [_layout(*pair) for pair in inputs]
+    if symbols:
+        if platform != "cpu":
+            raise DispatchError(f"{call.name}: attributes can be symbolic on the CPU only")
+        values.append(_vector(private.evaluate_sizes(ctx, tuple(symbols))))
+        avals_in.append(_aval(TensorInfo("int64", [len(symbols)])))
+        layouts.append((0,))
+    rule = jax.ffi.ffi_lowering(
+        registry.target_of(call.package, call.op_name),
+        operand_layouts=layouts,
+        result_layouts=[_layout(*pair) for pair in results],
+        operand_output_aliases={i: len(outputs) + k for k, i in enumerate(written)},
+        has_side_effect=call.op.effect,
+    )
+    inner = ctx.replace(avals_in=avals_in, avals_out=[_aval(info) for _, info in results])
+    pairs = zip(rule(inner, *values, call=text), ctx.avals_out, strict=True)
+    return [_converted(y, aval.dtype) for y, aval in pairs]
+
+
+def _site(call: Call, lists: Sequence[Sequence[int]]) -> tuple[str, list[Any]]:
+    """The call's text, and the symbolic sizes that the handler puts into it, in order."""
+    symbols: dict[str, Any] = {}
+
+    def stand_in(value: Any) -> Any:
+        if not jax.export.is_symbolic_dim(value):
+            return value
+        number = _FIRST_STAND_IN + len(symbols)
+        symbols[str(number)] = value
+        return number
+
+    text = sites.site_text(call.package, call.op, jax.tree.map(stand_in, call.attrs), lists)
+    if any(text.count(digits) != 1 for digits in symbols):
+        raise DispatchError(f"{call.name}: cannot store the symbolic attributes of {call}")
+    ordered = [symbols[digits] for digits in sorted(symbols, key=text.index)]
+    for digits in symbols:
+        text = text.replace(digits, _SYMBOL)
+    return text, ordered
+
+
+def _is_channels_last(declared: m.Tensor | None, info: TensorInfo) -> bool:
+    return declared is not None and declared.layout_name == "channels_last" and len(info.shape) > 2
+
+
+def _layout(declared: m.Tensor | None, info: TensorInfo) -> tuple[int, ...]:
+    """From the dim that changes fastest."""
+    order = range(len(info.shape) - 1, -1, -1)
+    if _is_channels_last(declared, info):
+        return (1, *(d for d in order if d != 1))
+    return tuple(order)
+
+
+def _aval(info: TensorInfo) -> Any:
+    return jax.core.ShapedArray(tuple(info.shape), jnp.dtype(info.dtype))
+
+
+def _widened(value: Any, declared: m.Tensor, info: TensorInfo) -> Any:
+    if declared.seed:
+        return stablehlo.bitcast_convert(_type([], "int64"), value)
+    return _converted(value, info.dtype)
+
+
+def _converted(value: Any, dtype: Any) -> Any:
+    wanted = _type(value.type.shape, dtype)
+    return value if value.type == wanted else stablehlo.convert(wanted, value)
+
+
+def _type(shape: Sequence[int], dtype: Any) -> Any:
+    return ir.RankedTensorType.get(shape, mlir.dtype_to_ir_type(jnp.dtype(dtype)))
+
+
+def _vector(scalars: Sequence[Any]) -> Any:
+    values = (mlir.ir_constant(n) if isinstance(n, int) else n for n in scalars)
+    items = [stablehlo.reshape(_type([1], "int64"), _converted(n, "int64")) for n in values]
+    return stablehlo.concatenate(items, mlir.i64_attr(0))

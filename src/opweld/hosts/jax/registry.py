@@ -1,0 +1,49 @@
+"""Tells XLA of a package's ops."""
+
+from __future__ import annotations
+
+import functools
+import os
+import threading
+from typing import Any
+
+import jax
+
+from opweld._errors import DispatchError
+from opweld.core import binding
+from opweld.core.package import LoadedPackage
+from opweld.hosts import sites
+from opweld.hosts.jax import private
+
+_targets: set[str] = set()
+_packages: set[str] = set()
+_lock = threading.RLock()
+
+
+@functools.cache
+def _native() -> Any:
+    return binding.load_native(os.path.join(os.path.dirname(__file__), "libopweld_jax.so"))
+
+
+def target_of(package: LoadedPackage, op: str) -> str:
+    return f"opweld.{package.name}.{op}"
+
+
+def register(package: LoadedPackage, *args: Any) -> None:
+    if args:
+        raise DispatchError('register("jax") takes no more arguments')
+    native = _native()
+    with _lock:
+        sites.bind(package, native.opweld_xla_bind)
+        for target in {target_of(package, op) for op in package.ops} - _targets:
+            for platform in ("cpu", "CUDA"):
+                handler = jax.ffi.pycapsule(getattr(native, f"opweld_xla_{platform.lower()}"))
+                jax.ffi.register_ffi_target(target, handler, platform)
+            private.allow_export(target)
+            _targets.add(target)
+        _packages.add(package.name)
+
+
+def on_load(package: LoadedPackage) -> None:
+    if package.name in _packages:
+        register(package)

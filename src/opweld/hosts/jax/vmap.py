@@ -1,0 +1,61 @@
+"""jax.vmap: one call where `batch` allows it, and otherwise a loop that XLA runs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.interpreters import batching as jax_batching
+
+from opweld.hosts import batching
+from opweld.hosts.jax.partitioning import bind_sharded
+from opweld.hosts.jax.primitive import Call, call_p
+
+
+def install() -> None:
+    jax_batching.primitive_batchers[call_p] = _mapped
+
+
+def _mapped(operands: Sequence[Any], dims: Sequence[int | None], *, call: Call) -> tuple[Any, Any]:
+    rows = {i: jnp.moveaxis(operands[i], dim, 0) for i, dim in enumerate(dims) if dim is not None}
+    results = _at_once(call, operands, rows)
+    if results is None:
+
+        def one(sample: dict[int, Any]) -> list[Any]:
+            return bind_sharded(call, [sample.get(i, x) for i, x in enumerate(operands)])
+
+        results = jax.lax.map(one, rows)
+    return results, [0] * len(results)
+
+
+def _at_once(call: Call, operands: Sequence[Any], rows: dict[int, Any]) -> list[Any] | None:
+    """`rows` has the mapped operands by position, each with the new dim first."""
+    op, declared = call.op, call.declared
+    size = next(iter(rows.values())).shape[0]
+    samples = [
+        jax.ShapeDtypeStruct(rows[i].shape[1:], x.dtype) if i in rows else x
+        for i, x in enumerate(operands)
+    ]
+    sample = call.check(samples)
+    plan = batching.plan(op, sample, {declared[i].name for i in rows})
+    if plan is None or any(tensor.mutable for tensor in op.inputs):
+        return None
+    layouts = batching.output_layouts(call.package.name, op, sample, plan, size)
+    if layouts is None:
+        return None
+
+    def place(i: int, x: Any) -> Any:
+        if declared[i].name not in plan.axes:
+            return x
+        x = rows[i] if i in rows else jax.lax.broadcast(x, (size,))
+        axis = batching.position(plan.axes[declared[i].name], x.ndim - 1)
+        x = jnp.moveaxis(x, 0, axis)
+        return jax.lax.collapse(x, axis, axis + 2) if plan.merged else x
+
+    attrs = tuple(plan.attrs.get(a.name, v) for a, v in zip(op.attrs, call.attrs, strict=True))
+    results = bind_sharded(replace(call, attrs=attrs), [place(*p) for p in enumerate(operands)])
+    pairs = zip(results, layouts, strict=True)
+    return [jnp.moveaxis(y.reshape(shape), axis, 0) for y, (shape, axis) in pairs]

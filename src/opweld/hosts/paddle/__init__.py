@@ -1,0 +1,9 @@
+"""Paddle. Every op is a registered custom op, with kernels.cc as its kernel."""
+
+from __future__ import annotations
+
+from opweld.hosts.paddle.caller import callers
+from opweld.hosts.paddle.registry import on_load, register
+from opweld.hosts.paddle.tensors import memory_of, normalise
+
+__all__ = ["callers", "memory_of", "normalise", "on_load", "register"]

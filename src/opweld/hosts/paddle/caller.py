@@ -1,0 +1,190 @@
+"""An op's function on Paddle's tensors, in eager mode and in a graph."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import paddle
+from paddle import _C_ops
+from paddle.base import core
+from paddle.framework import in_dynamic_mode
+
+from opweld._errors import DispatchError, Error
+from opweld.core.package import LoadedPackage
+from opweld.hosts import arguments, precision, sites
+from opweld.hosts.derivatives import Derivatives
+from opweld.hosts.paddle import graphs, native, registry, shapes, unknown
+from opweld.hosts.paddle.tensors import checked_tensor, dtype_name, info, normalise
+from opweld.hosts.views import make_views
+from opweld.spec import model as m
+from opweld.spec.values import Refusal
+
+_EAGER = frozenset((paddle.Tensor, paddle.base.framework.EagerParamBase))
+_IMMUTABLE = (int, float, bool, str, type(None))
+_MOST_SITES = 1024
+_stop_gradient = operator.attrgetter("stop_gradient")
+
+
+def callers(package: LoadedPackage, op: dict[str, Any]) -> tuple[Callable[..., Any], ...]:
+    registry.register(package)
+    caller = _Caller(package, package.ops[op["op_type"]])
+    return caller.direct() or caller.call, caller.into
+
+
+def _amp_is_on() -> bool:
+    return bool(core._get_amp_attrs()._amp_level != core.AmpLevel.O0)
+
+
+class _Caller:
+    def __init__(self, package: LoadedPackage, op: m.Op) -> None:
+        self._package, self._op = package, op
+        self._name = f"{package.name}.{op.name}"
+        self._paddle_name = registry.name_of(package.name, op.name)
+        self._rules = Derivatives(package.name, op, "grad")
+        self._writes = any(tensor.mutable for tensor in op.inputs)
+
+    def direct(self) -> Callable[..., Any] | None:
+        """For an op of plain tensors: repeats a call that `call` would make, without its checks."""
+        op, name, count, slow = self._op, self._paddle_name, len(self._op.inputs), self.call
+        if op.is_view or self._writes or not op.outputs or any(t.strict for t in op.inputs):
+            return None
+        if any(t.variadic or t.optional for t in op.outputs):
+            return None
+        run, casts, single = _C_ops._run_custom_op, op.autocast is not None, len(op.outputs) == 1
+        frozen = [i for i, output in enumerate(op.outputs) if not op.differentiable(output)]
+        # By the identity of the attributes, which an entry keeps alive: to ==, 1 is True.
+        known: dict[tuple[Any, ...], tuple[str, Any]] = {}
+
+        def call(*args: Any) -> Any:
+            tensors, attrs = args[:count], args[count:]
+            if not _EAGER.issuperset(map(type, tensors)) or not in_dynamic_mode():
+                return slow(*args)
+            if casts and _amp_is_on():
+                return slow(*args)
+            key = (*map(_stop_gradient, tensors), *map(id, attrs))
+            if (entry := known.get(key)) is None:
+                if not all(map(_is_immutable, attrs)):
+                    return slow(*args)
+                if len(known) >= _MOST_SITES:
+                    known.clear()
+                values = normalise(self._package, op.name, args)
+                entry = known[key] = self._site(values, []), attrs
+            try:
+                outputs = run(name, tensors, entry[0])
+            except Exception as error:
+                raise native.own_error(error) from None
+            for i in frozen:
+                outputs[i].stop_gradient = True
+            return outputs[0] if single else tuple(outputs)
+
+        return call
+
+    def call(self, *args: Any) -> Any:
+        try:
+            return self._call(args)
+        except Error as error:
+            graphs.leave_bytecode_graph(str(error))  # eager mode may take it, or else says why not
+            raise
+
+    def _call(self, args: Sequence[Any]) -> Any:
+        op, count = self._op, len(self._op.inputs)
+        values = normalise(self._package, op.name, args)
+        if op.is_view:
+            return self._views(values)
+        if op.autocast and _amp_is_on():
+            self._autocast(values)
+        infos = [arguments.map_tensors(info, value) for value in values[:count]]
+        checked = unknown.check(self._package.name, op, [*infos, *values[count:]])
+        self._check_what_paddle_changes(values)
+        site = self._site(values, [] if in_dynamic_mode() else shapes.output_types(op, checked))
+        written = [value for t, value in zip(op.inputs, values, strict=False) if t.mutable]
+        lists = [arguments.flatten(values[:count]), *[arguments.flatten(written)] * self._writes]
+        try:
+            results = _C_ops._run_custom_op(self._paddle_name, *lists, site)
+        except Exception as error:
+            raise native.own_error(error) from None
+
+        tables = iter(results[len(op.outputs) :])
+        outputs = []
+        for declared, like, y in zip(op.outputs, checked.outputs, results, strict=False):
+            if not op.differentiable(declared):
+                y.stop_gradient = True
+            if declared.variadic:
+                y = shapes.unpacked(y, next(tables), like or [])
+            outputs.append(None if like is None else y)
+        return arguments.as_result(outputs)
+
+    def into(self, outs: Sequence[Any], args: Sequence[Any]) -> None:
+        op = self._op
+        graphs.leave_bytecode_graph(f"{self._name} writes to out")
+        with arguments.refusals(self._package.name, op.name):
+            for declared, out in zip(op.outputs, outs, strict=True):
+                checked_tensor(declared, "out", out)
+            result = self.call(*args)
+            pairs = list(zip(outs, result if len(outs) > 1 else (result,), strict=True))
+            arguments.check_out([(info(out), info(y)) for out, y in pairs])
+            if paddle.is_grad_enabled() and not all(t.stop_gradient for p in pairs for t in p):
+                raise Refusal("out cannot be used where gradients are needed")
+        for out, y in pairs:
+            out[...] = y
+
+    def _site(self, values: Sequence[Any], types: Sequence[int]) -> str:
+        op, count = self._op, len(self._op.inputs)
+        # A graph may be saved, and then be asked for more gradients than were needed here.
+        spare = not in_dynamic_mode()
+        needs = [
+            op.differentiable(declared)
+            and ("float" in dtype_name(x) or "complex" in dtype_name(x))
+            and (not x.stop_gradient or (spare and self._rules.covers(declared.name)))
+            for declared, value in zip(op.inputs, values, strict=False)
+            for x in arguments.tensors_in(value)
+        ]
+        lists = [arguments.counts_of(values[:count]), needs, types]
+        return sites.site_text(self._package, op, values[count:], lists)
+
+    def _check_what_paddle_changes(self, values: Sequence[Any]) -> None:
+        """Paddle hands a custom op dense copies of strided tensors, and drops unused ops."""
+        op = self._op
+        if self._writes:
+            graphs.leave_bytecode_graph(f"{self._name} writes in place")
+        if op.effect and not in_dynamic_mode():
+            raise DispatchError(
+                f"{self._name}: Paddle's graphs cannot keep an op for its side effect; call it in "
+                "eager mode, or under to_static(full_graph=False)"
+            )
+        records = in_dynamic_mode() and paddle.is_grad_enabled()
+        for declared, value in zip(op.inputs, values, strict=False):
+            for x in arguments.tensors_in(value):
+                # Paddle would not connect x to the tensor that is written, and say nothing.
+                if self._writes and records and not x.stop_gradient and op.differentiable(declared):
+                    raise DispatchError(self._rules.no_rule(declared.name))
+                if (declared.mutable or declared.strict) and graphs.would_be_copied(x):
+                    why = "is written in place" if declared.mutable else "is declared strict"
+                    raise DispatchError(
+                        f"{self._name}: {declared.name} {why}, and Paddle would copy it because "
+                        "it is strided, or a view in a graph"
+                    )
+
+    def _autocast(self, values: list[Any]) -> None:
+        lower = str(core._get_amp_attrs()._amp_dtype)
+        wanted = precision.cast_to(self._op, values, dtype_name, lower)
+        for i, dtype in wanted.items():
+            values[i] = arguments.map_tensors(partial(_cast, dtype), values[i])
+
+    def _views(self, values: Sequence[Any]) -> Any:
+        op, count = self._op, len(self._op.inputs)
+        infos = [arguments.map_tensors(info, value) for value in values[:count]]
+        args = [*infos, *values[count:]]
+        views = make_views(self._package.name, op, args, shapes.apply_view, unknown.holds)
+        return arguments.as_result(views)
+
+
+def _is_immutable(value: Any) -> bool:
+    return type(value) in _IMMUTABLE or (type(value) is tuple and all(map(_is_immutable, value)))
+
+
+def _cast(dtype: str, tensor: Any) -> Any:
+    return tensor.astype(dtype) if dtype_name(tensor) in precision.ELIGIBLE else tensor

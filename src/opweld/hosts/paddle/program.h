@@ -1,0 +1,100 @@
+// Runs a backward pass that program.py has planned.
+//
+// A program is lines of "<verb> <n> <n registers> <k> <k numbers> [<text>]". The first
+// registers hold the inputs, and each line adds its results. The last line lists the results.
+#ifndef OPWELD_HOSTS_PADDLE_PROGRAM_H_
+#define OPWELD_HOSTS_PADDLE_PROGRAM_H_
+
+#include <sstream>
+
+#include "tensors.h"
+
+namespace opweld::hosts {
+
+class Program {
+ public:
+  explicit Program(const std::string& text) {
+    std::istringstream lines(text);
+    for (std::string line; std::getline(lines, line);) {
+      std::istringstream words(line);
+      Step& step = steps_.emplace_back();
+      words >> step.verb;
+      for (Ints* list : {&step.reads, &step.numbers}) {
+        size_t count = 0;
+        for (words >> count; count > 0; --count) words >> list->emplace_back();
+      }
+      std::getline(words >> std::ws, step.text);
+      if (step.verb == "call") step.site = CallSite::of(step.text);
+    }
+    results_ = std::move(steps_.back().numbers);
+    steps_.pop_back();
+    // A register is freed after the last step that reads it.
+    std::map<int64_t, size_t> last;
+    for (size_t i = 0; i < steps_.size(); ++i) {
+      for (const int64_t read : steps_[i].reads) last[read] = i;
+    }
+    for (const int64_t result : results_) last.erase(result);
+    for (const auto& [read, i] : last) steps_[i].frees.push_back(read);
+  }
+
+  // A result that nothing needs is undefined.
+  Tensors run(Tensors registers) const {
+    Tensors x;
+    for (const Step& step : steps_) {
+      for (const int64_t read : step.reads) x.push_back(registers[read]);
+      if (step.site) {
+        for (Made& made : hosts::run(*step.site, x.data(), x.size())) {
+          registers.push_back(std::move(made.tensor));
+        }
+      } else if (step.verb == "zeros") {
+        if (!is_zero(x[0])) throw Failure{OPWELD_NO_KERNEL, step.text};
+      } else {
+        registers.push_back(apply(step.verb, x, step.numbers));
+      }
+      x.clear();
+      for (const int64_t read : step.frees) registers[read] = Tensor();
+    }
+    for (const int64_t result : results_) x.push_back(result < 0 ? Tensor() : registers[result]);
+    return x;
+  }
+
+ private:
+  struct Step {
+    std::string verb, text;
+    Ints reads, numbers, frees;
+    std::shared_ptr<const CallSite> site;
+  };
+
+  static bool is_zero(const Tensor& x) {
+    return x.numel() == 0 || !*pd::any(pd::cast(x, phi::DataType::BOOL)).data<bool>();
+  }
+
+  static Tensor apply(const std::string& verb, const Tensors& x, const Ints& n) {
+    if (verb == "+") return pd::add(x[0], x[1]);
+    if (verb == "-") return pd::subtract(x[0], x[1]);
+    if (verb == "*") return pd::multiply(x[0], x[1]);
+    if (verb == "/") return pd::divide(x[0], x[1]);
+    if (verb == "matmul") return pd::matmul(x[0], x[1]);
+    if (verb == "transpose") return pd::transpose(x[0], std::vector<int>(n.begin(), n.end()));
+    if (verb == "reshape") return pd::reshape(x[0], n);
+    if (verb == "slice") return pd::slice(x[0], {n[0]}, {n[1]}, {n[2]}, {}, {});
+    if (verb == "sum") return pd::sum(x[0], n, x[0].dtype(), true);
+    if (verb == "expand") return pd::expand(x[0], n);
+    if (verb == "concat") return pd::concat(x, n[0]);
+    if (verb == "cast") return pd::cast(x[0], to_paddle(n[0]));
+    if (verb == "conj") return pd::conj(x[0]);
+    if (verb == "real") return pd::real(x[0]);
+    if (verb == "copy") return x[0].is_contiguous() ? pd::assign(x[0]) : x[0].contiguous();
+    const Ints shape(n.begin() + 2, n.end());  // after the dtype and the value
+    double real;
+    memcpy(&real, &n[1], sizeof real);
+    return pd::full(shape, verb == "full" ? phi::Scalar(real) : phi::Scalar(n[1]), to_paddle(n[0]));
+  }
+
+  std::vector<Step> steps_;
+  Ints results_;
+};
+
+}  // namespace opweld::hosts
+
+#endif  // OPWELD_HOSTS_PADDLE_PROGRAM_H_

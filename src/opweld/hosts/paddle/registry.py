@@ -1,0 +1,95 @@
+"""Declares ops to Paddle.
+
+Paddle fixes an op's inputs and attributes for good, and mishandles optional and 0-d inputs in
+backward graphs. So every op takes all its tensors as one list X, its inouts again as a list M, and
+one string, the call's site. It returns a tensor for each output, a table of shapes for each list
+output (whose tensors are joined end to end), and M. With no output it returns an empty tensor.
+"""
+
+from __future__ import annotations
+
+import ctypes as c
+import threading
+from typing import Any
+
+from paddle.utils.cpp_extension.extension_utils import load_op_meta_info_and_register_op
+
+from opweld._errors import DispatchError, Error
+from opweld.core import abi
+from opweld.core.package import LoadedPackage
+from opweld.hosts import sites
+from opweld.hosts.paddle import backward, graphs, native
+from opweld.spec import model as m
+
+_X, _M, _M_OUT = "X@VECTOR", "M@VECTOR", "MOut@VECTOR"
+_declared: dict[str, tuple[int, bool, backward.Slots]] = {}
+_packages: set[str] = set()
+_lock = threading.RLock()
+
+
+def name_of(package: str, op: str) -> str:
+    """Paddle takes "_grad" anywhere in a name for a backward op, and a last "_" for in-place."""
+    name = f"opweld__{package}__{op}".replace("_grad", "_Grad")
+    return name + "0" * name.endswith("_")
+
+
+def register(package: LoadedPackage, *args: Any) -> None:
+    if args:
+        raise DispatchError('register("paddle") takes no more arguments')
+    adapter = native.adapter()
+    with _lock:
+        graphs.prepare()
+        ops = [op for op in package.ops.values() if not op.is_view]
+        new = [op for op in ops if _is_new(package.name, op)]
+        adapter.opweld_paddle_set_planner(_plan)
+        sites.bind(package, adapter.opweld_paddle_bind)
+        for op in new:
+            _declare(name_of(package.name, op.name), op)
+        if new:
+            load_op_meta_info_and_register_op(native.path())
+        _packages.add(package.name)
+
+
+def on_load(package: LoadedPackage) -> None:
+    if package.name in _packages:
+        register(package)
+
+
+def _form(op: m.Op) -> tuple[int, bool, backward.Slots]:
+    count = len(op.outputs) + sum(output.variadic for output in op.outputs)
+    return max(count, 1), any(tensor.mutable for tensor in op.inputs), backward.slots(op)
+
+
+def _is_new(package: str, op: m.Op) -> bool:
+    known = _declared.get(name_of(package, op.name))
+    if known not in (None, _form(op)):
+        raise DispatchError(
+            f"{package}.{op.name}: Paddle already has this op with other outputs, or with rules "
+            "that save other outputs, and cannot replace it; restart the process"
+        )
+    return known is None
+
+
+def _declare(name: str, op: m.Op) -> None:
+    count, writes, slots = _declared[name] = _form(op)
+    outputs = [f"Out{i}" for i in range(count)]
+    first = [_X, *(outputs[i] for i in slots.saved), *(f"{outputs[i]}@GRAD" for i in slots.seeded)]
+    second = [f"{_X}@GRAD@NEW", *(f"{slot}@GRAD" for slot in first[1:])]
+    for order, parts in enumerate(
+        [
+            ([_X, *[_M] * writes], [*outputs, *[_M_OUT] * writes], [_M, _M_OUT] * writes),
+            (first, [f"{_X}@GRAD"], []),
+            ([*first, f"{_X}@GRAD@GRAD"], second, []),
+        ]
+    ):
+        texts = (" ".join(part).encode() for part in parts)
+        native.adapter().opweld_paddle_declare(name.encode(), order, *texts)
+
+
+@c.CFUNCTYPE(None, c.c_char_p, c.c_int, c.c_char_p, c.c_void_p)  # type: ignore[untyped-decorator]
+def _plan(site: bytes, order: int, inputs: bytes, reply: int) -> None:
+    try:
+        status, text = 0, backward.plan(site.decode(), order, inputs.decode())
+    except Error as error:
+        status, text = abi.NO_KERNEL, str(error)
+    native.adapter().opweld_paddle_reply(reply, status, text.encode(errors="backslashreplace"))

@@ -1,0 +1,75 @@
+"""The shapes of a call's results: told to a graph, cut from a packed list, or made as views."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import operator
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any
+
+import paddle
+from paddle.framework import in_dynamic_mode
+
+from opweld.hosts.paddle import unknown
+from opweld.hosts.paddle.tensors import dtype_number, info
+from opweld.spec import model as m
+from opweld.spec.validate import CheckedCall
+from opweld.spec.values import TensorInfo
+
+
+def _sizes(shape: Sequence[Any]) -> list[int]:
+    return [size if type(size) is int else -1 for size in shape]
+
+
+def output_types(op: m.Op, call: CheckedCall) -> list[int]:
+    """For kTypes in kernels.cc."""
+    types, tables = [], []
+    for declared, y in zip(op.outputs, call.outputs, strict=True):
+        if declared.variadic:
+            shapes = [_sizes(item.shape) for item in y or ()]
+            total = -1 if any(-1 in shape for shape in shapes) else sum(map(math.prod, shapes))
+            tables.append(TensorInfo("int64", [sum(len(shape) + 1 for shape in shapes)]))
+            y = TensorInfo(y[0].dtype, [total]) if y else None  # type: ignore[index]
+        types.append(y)
+    row: list[Any] = [y or TensorInfo("float32", [0]) for y in [*(types or [None]), *tables]]
+    return [n for y in row for n in (dtype_number(y.dtype), len(y.shape), *_sizes(y.shape))]
+
+
+def unpacked(flat: Any, table: Any, items: Sequence[TensorInfo]) -> list[Any]:
+    """The tensors of a list output. Where a graph does not know a size, it reads the table."""
+    table.stop_gradient = True
+    table = table.tolist() if in_dynamic_mode() else table
+    starts = itertools.accumulate((len(item.shape) + 1 for item in items), initial=1)
+    result, begin = [], 0
+    for item, at in zip(items, starts, strict=False):
+        shape = [n if n >= 0 else table[at + d] for d, n in enumerate(_sizes(item.shape))]
+        end = begin + reduce(operator.mul, shape, 1)
+        result.append(paddle.slice(flat, [0], [begin], [end]).reshape(shape))
+        begin = end
+    return result
+
+
+def apply_view(function: str, args: list[Any]) -> TensorInfo:
+    x: Any = args[0].tensor
+    if function == "transpose":
+        order = list(range(x.ndim))
+        order[args[1]], order[args[2]] = order[args[2]], order[args[1]]
+        return info(paddle.transpose(x, order))
+    if function == "reshape":
+        sizes = _sizes(args[1])
+        if sizes.count(-1) > 1:
+            raise ValueError("a Paddle graph can reshape with only one unknown size")
+        y = paddle.reshape(x, sizes)
+        if in_dynamic_mode() and y.size and not y._is_shared_buffer_with(x):
+            raise ValueError("its strides would need a copy")
+        return info(y)
+    axis, start, length = args[1:]
+    size = args[0].shape[axis]
+    begin = start + size if start < 0 else start
+    if not all(type(n) is int for n in (begin, length)):
+        raise ValueError("a Paddle graph can narrow only by known sizes")
+    if begin < 0 or length < 0 or not unknown.holds(begin + length <= size):
+        raise IndexError(f"start {start} and length {length} do not fit in size {size}")
+    return info(paddle.slice(x, [axis], [begin], [begin + length]))

@@ -1,0 +1,121 @@
+// Running an op on Paddle's tensors.
+#ifndef OPWELD_HOSTS_PADDLE_TENSORS_H_
+#define OPWELD_HOSTS_PADDLE_TENSORS_H_
+
+#include <numeric>
+
+#include "../../core/layout.h"
+#include "../call_site.h"
+#include "paddle/phi/api/include/api.h"
+
+namespace opweld::hosts {
+
+using paddle::Tensor;
+using Tensors = std::vector<Tensor>;
+namespace pd = paddle::experimental;
+
+// code | bits << 8, as in a site's lists.
+inline constexpr std::pair<phi::DataType, int> kDtypes[] = {
+    {phi::DataType::FLOAT32, OPWELD_CODE_FLOAT | 32 << 8},
+    {phi::DataType::FLOAT64, OPWELD_CODE_FLOAT | 64 << 8},
+    {phi::DataType::FLOAT16, OPWELD_CODE_FLOAT | 16 << 8},
+    {phi::DataType::BFLOAT16, OPWELD_CODE_BFLOAT | 16 << 8},
+    {phi::DataType::INT64, OPWELD_CODE_INT | 64 << 8},
+    {phi::DataType::INT32, OPWELD_CODE_INT | 32 << 8},
+    {phi::DataType::INT16, OPWELD_CODE_INT | 16 << 8},
+    {phi::DataType::INT8, OPWELD_CODE_INT | 8 << 8},
+    {phi::DataType::UINT64, OPWELD_CODE_UINT | 64 << 8},
+    {phi::DataType::UINT32, OPWELD_CODE_UINT | 32 << 8},
+    {phi::DataType::UINT16, OPWELD_CODE_UINT | 16 << 8},
+    {phi::DataType::UINT8, OPWELD_CODE_UINT | 8 << 8},
+    {phi::DataType::BOOL, OPWELD_CODE_BOOL | 8 << 8},
+    {phi::DataType::COMPLEX64, OPWELD_CODE_COMPLEX | 64 << 8},
+    {phi::DataType::COMPLEX128, OPWELD_CODE_COMPLEX | 128 << 8},
+    {phi::DataType::FLOAT8_E4M3FN, OPWELD_CODE_FLOAT8_E4M3FN | 8 << 8},
+    {phi::DataType::FLOAT8_E5M2, OPWELD_CODE_FLOAT8_E5M2 | 8 << 8},
+};
+
+inline opweld_dtype from_paddle(phi::DataType dtype) {
+  for (const auto& [theirs, ours] : kDtypes) {
+    if (theirs == dtype) return {uint8_t(ours), uint8_t(ours >> 8), 1};
+  }
+  return {};
+}
+
+inline phi::DataType to_paddle(int64_t dtype) {
+  for (const auto& [theirs, ours] : kDtypes) {
+    if (ours == dtype) return theirs;
+  }
+  return phi::DataType::UNDEFINED;
+}
+
+inline bool has_elements_or_none(const Tensor& tensor) {
+  return tensor.defined() && tensor.dtype() != phi::DataType::UNDEFINED &&
+         (tensor.has_allocation() || tensor.numel() == 0);
+}
+
+// An output's tensor, and its position among the op's outputs.
+struct Made {
+  int32_t output;
+  Tensor tensor;
+  bool channels_last;  // its dim 1 is still at the end
+};
+
+inline int allocate(void* host, int32_t output, opweld_tensor* tensor) {
+  Ints shape(tensor->shape, tensor->shape + tensor->ndim);
+  const bool channels_last = !core::is_dense(*tensor);
+  if (channels_last) std::rotate(shape.begin() + 1, shape.begin() + 2, shape.end());
+  try {
+    Tensor made = pd::empty(shape, to_paddle(tensor->dtype.code | tensor->dtype.bits << 8));
+    tensor->data = core::numel(*tensor) ? made.data() : nullptr;
+    static_cast<std::vector<Made>*>(host)->push_back({output, std::move(made), channels_last});
+    return 0;
+  } catch (const std::exception&) {
+    return 1;
+  }
+}
+
+// The output tensors, in the spec's order.
+inline std::vector<Made> run(const CallSite& site, const Tensor* inputs, size_t count) {
+  if (count != site.tensor_count) site.damaged();
+  std::vector<opweld_tensor> tensors(count);
+  for (size_t i = 0; i < count; ++i) {
+    const Tensor& x = inputs[i];
+    if (!x.is_dense_tensor() || !has_elements_or_none(x) || (x.numel() && !x.is_cpu())) {
+      site.fail(OPWELD_NO_KERNEL, "in Paddle, opweld takes only dense tensors on the CPU");
+    }
+    tensors[i] = {x.numel() ? const_cast<void*>(x.data()) : nullptr,
+                  {OPWELD_DEVICE_CPU, 0},
+                  x.dims().size(),
+                  from_paddle(x.dtype()),
+                  const_cast<int64_t*>(x.dims().Get()),
+                  x.is_contiguous() ? nullptr : const_cast<int64_t*>(x.strides().Get()),
+                  0};
+  }
+  std::vector<opweld_arg> args;
+  std::vector<Made> outputs;
+  opweld_request request = site.request(tensors.data(), args);
+  request.host = &outputs;
+  request.allocate = [](void* host, int32_t output, opweld_tensor* tensor) {
+    return tensor->ndim > common::DDim::kMaxRank ? 1 : allocate(host, output, tensor);
+  };
+  check(opweld_call(site.function, &request));
+
+  // An output that the kernel sizes is made after the others.
+  const auto before = [](const Made& a, const Made& b) { return a.output < b.output; };
+  if (!std::is_sorted(outputs.begin(), outputs.end(), before)) {
+    std::stable_sort(outputs.begin(), outputs.end(), before);
+  }
+  for (Made& made : outputs) {
+    if (!made.channels_last) continue;
+    std::vector<int> order(made.tensor.dims().size());
+    std::iota(order.begin(), order.end(), 0);
+    std::rotate(order.begin() + 1, order.end() - 1, order.end());
+    made.tensor = pd::transpose(made.tensor, order).contiguous();
+  }
+  return outputs;
+}
+
+}  // namespace opweld::hosts
+
+#endif  // OPWELD_HOSTS_PADDLE_TENSORS_H_

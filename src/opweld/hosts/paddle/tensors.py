@@ -1,0 +1,68 @@
+"""Paddle's tensors and graph values, as the spec's rules see them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import paddle
+
+from opweld.core import abi
+from opweld.core.marshal import DTYPES, Memory
+from opweld.core.package import LoadedPackage
+from opweld.hosts import arguments
+from opweld.hosts.paddle.unknown import UNKNOWN
+from opweld.spec import dtypes
+from opweld.spec import model as m
+from opweld.spec.types import INT
+from opweld.spec.values import Refusal, TensorInfo, coerce
+
+_TENSORS = (paddle.Tensor, paddle.pir.Value)
+_HALF = 2**31
+
+
+def dtype_number(name: str) -> int:
+    """As kDtypes in tensors.h has it."""
+    return DTYPES[name] & 0xFFFF
+
+
+def dtype_name(tensor: Any) -> str:
+    return str(tensor.dtype.name.lower())
+
+
+def info(tensor: Any) -> TensorInfo:
+    return TensorInfo(dtype_name(tensor), [UNKNOWN if n < 0 else n for n in tensor.shape], tensor)
+
+
+def normalise(package: LoadedPackage, op: str, args: Sequence[Any]) -> list[Any]:
+    return arguments.normalise(package.name, package.ops[op], _plain(args), checked_tensor)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    return value.name.lower() if isinstance(value, paddle.dtype) else value
+
+
+def checked_tensor(declared: m.Tensor, label: str, value: Any) -> Any:
+    if declared.seed and value is None:
+        high, low = paddle.randint(0, _HALF - 1, [2], dtype="int64").unbind()
+        return high * paddle.full([], _HALF, "int64") + low
+    if declared.seed and not isinstance(value, _TENSORS):
+        # A graph keeps the value of `full` as a float64.
+        high, low = (paddle.full([], n, "int64") for n in divmod(coerce(label, value, INT), _HALF))
+        return high * paddle.full([], _HALF, "int64") + low
+    if not isinstance(value, _TENSORS):
+        raise Refusal(f"{label} must be a Paddle tensor, got {arguments.describe(value)}")
+    if dtype_name(value) not in dtypes.ALL:
+        raise Refusal(f"{label} has dtype {dtype_name(value)}, which opweld does not support")
+    if value.is_dist():
+        raise Refusal(f"{label} is distributed, and opweld takes only local tensors in Paddle")
+    return value
+
+
+def memory_of(tensor: Any) -> Memory:
+    """For `explain`. Paddle makes a custom op's inputs dense."""
+    dense = tensor.contiguous()
+    device = abi.BACKENDS["CPU" if tensor.place.is_cpu_place() else "CUDA"], 0
+    return Memory(0, dtype_name(dense), tuple(dense.shape), tuple(dense.strides), device)

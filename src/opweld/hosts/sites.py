@@ -1,0 +1,65 @@
+"""A call as one string, which call_site.h reads and describes."""
+
+from __future__ import annotations
+
+import ctypes as c
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from opweld.core.package import LoadedPackage
+from opweld.spec import codec
+from opweld.spec import model as m
+
+_builds: dict[int, str] = {}
+_bound: dict[str, LoadedPackage] = {}  # as Bindings has them
+_lock = threading.RLock()
+
+
+def build_of(package: LoadedPackage) -> str:
+    """The same in every process, unless this one has loaded two copies of the library."""
+    module = package.module
+    with _lock:
+        if module.handle not in _builds:
+            built = module.manifest.get("stamp", {"id": "python"})  # one with no C++ has none
+            stamp = "".join(filter(str.isalnum, built["id"]))[:8]
+            copies = sum(build.partition("-")[0] == stamp for build in _builds.values())
+            _builds[module.handle] = stamp + f"-{copies}" * (copies > 0)
+        return _builds[module.handle]
+
+
+def bind(package: LoadedPackage, native: Callable[..., Any]) -> None:
+    """Tells an adapter's Bindings of the package's ops."""
+    for op in package.ops:
+        name = f"{package.name}.{op}"
+        _bound[name] = _bound[f"{name};{build_of(package)}"] = package
+        function = c.c_void_p(package.module.function(op))
+        native(name.encode(), build_of(package).encode(), function)
+
+
+def site_text(
+    package: LoadedPackage, op: m.Op, attrs: Sequence[Any], lists: Sequence[Sequence[int]]
+) -> str:
+    """`attrs` are coerced, in the spec's order."""
+    named = {attr.name: value for attr, value in zip(op.attrs, attrs, strict=True)}
+    numbers = "|".join(",".join(str(int(n)) for n in items) for items in lists)
+    given = [tensor.name for tensor, count in zip(op.inputs, lists[0], strict=True) if count]
+    stored = codec.encode_json(package.name, op, named, given)
+    return f"opweld1;{package.name}.{op.name};{build_of(package)};{numbers};{stored}"
+
+
+class Site(NamedTuple):
+    package: LoadedPackage
+    op: m.Op
+    attrs: list[Any]
+    lists: list[list[int]]
+
+
+def read(text: str) -> Site:
+    """A site that an adapter has accepted, brought up to the op's version."""
+    _, name, build, numbers, stored = text.split(";", 4)
+    package = _bound.get(f"{name};{build}") or _bound[name]
+    op = package.ops[name.rpartition(".")[2]]
+    lists = [[int(n) for n in items.split(",") if n] for items in numbers.split("|")]
+    lists[0] += [0] * (len(op.inputs) - len(lists[0]))
+    return Site(package, op, list(codec.decode(package.name, op, stored).values()), lists)
