@@ -63,7 +63,12 @@ def test_an_op_without_batch_sees_whole_tensors(mesh, example):
 
 
 def test_parts_that_break_a_rule_are_not_made(mesh, tmp_path):
-    spec = "op Fussy { input x : tensor[B]  output y : tensor  validator { assert B != 4 }  batch over B }"
+    spec = """
+        op Fussy {
+          input x : tensor[B]  output y : tensor
+          validator { assert B != 4 }
+          batch over B
+        }"""
     lib = opweld.load(write(tmp_path, {"fussy.op": spec}))
     lib.fussy.kernel(lambda x, y: np.copyto(y, x))
     assert collectives(lib.fussy, placed(mesh, (8,), "a")) == {"all-gather": 1}

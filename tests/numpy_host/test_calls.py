@@ -158,7 +158,7 @@ def test_a_bad_attribute(zoo, x, attrs, message):
     [
         (
             lambda z: z.copy([1.0]),
-            "x must be a NumPy array or a torch tensor, got a value of type list",
+            "x must be a NumPy, torch, Paddle, JAX or DLPack array, got a value of type list",
         ),
         (lambda z: z.copy(np.array(["a"])), "x has dtype <U1, which opweld does not support"),
         (lambda z: z.copy(np.ma.array([1.0])), "x is a masked array"),

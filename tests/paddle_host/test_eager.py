@@ -133,8 +133,8 @@ def test_every_function_of_rules_equals_torchs(tmp_path, dtype, order):
         op Mixed {
           type T : float64 | complex128
           input a : tensor<T>[2, 3]  input b : tensor<T>[3]  output y : tensor<T>[2, 3]
-          grad a = -(d(y) / a) - conj(Flat(a * d(y))) * 2 + broadcast_to(narrow(b, 0, -2, 1), [2, 3])
-              + reshape(matmul(d(y), b), [-1, 1])
+          grad a = -(d(y) / a) - conj(Flat(a * d(y))) * 2
+              + broadcast_to(narrow(b, 0, -2, 1), [2, 3]) + reshape(matmul(d(y), b), [-1, 1])
           grad b = sum_to(matmul(transpose(a, 0, 1), d(y)), [3]) + matmul(b, b) / 3 + 1 / b
         }
         op Flat {

@@ -170,7 +170,8 @@ def test_saved_and_loaded_in_a_fresh_process(demo, tmp_path):
 
         config = paddle.inference.Config(sys.argv[2] + ".json", sys.argv[2] + ".pdiparams")
         config.disable_glog_info()
-        print(paddle.inference.create_predictor(config).run([paddle.ones([3], "float64")])[0].tolist())
+        predictor = paddle.inference.create_predictor(config)
+        print(predictor.run([paddle.ones([3], "float64")])[0].tolist())
     """
     lines = python(code, EXAMPLES / "rescale", tmp_path / "net").splitlines()
     assert (lines[0], lines[-1]) == ("[0.1, 0.1] [0.2]", "[0.1, 0.1, 0.1]")

@@ -37,7 +37,7 @@ _METHODS = {
 
 
 class _Untransformed:
-    """What `paddle.jit.marker.unified` attaches: to_static calls the function and leaves its code."""
+    """What `paddle.jit.marker.unified` attaches: to_static calls the function as it is."""
 
     def need_transform(self, mode: Any) -> bool:
         return False

@@ -17,7 +17,7 @@ def cast_to(
 ) -> dict[int, str]:
     """By position: the dtype for those of an input's tensors that are ELIGIBLE.
 
-    `args` are the inputs and then the attributes, with dtypes by name. `lower` is the host's choice.
+    `args` are the inputs and then the attributes, with dtypes by name. `lower` is the host's.
     """
     inputs = list(zip(op.inputs, args, strict=False))
     found = {dtype_of(x) for x in flatten(args[: len(inputs)])}.intersection(ELIGIBLE)

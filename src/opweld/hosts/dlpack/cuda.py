@@ -37,7 +37,7 @@ class Call:
                 "CUDA device, from a library with empty(), and not for views; got "
                 f"{arguments.describe(first)} on device type {int(kind)}"
             )
-        # Without a current stream to ask for, the producer makes the default stream wait for its own.
+        # With no current stream to ask for, the producer makes the default one wait for its own.
         current = getattr(getattr(top, "cuda", None), "get_current_stream", None)
         self._stream: int = current(index).ptr if current else 0
 

@@ -97,7 +97,7 @@ def _seed_words(label: str, value: Any) -> Any:
     if not isinstance(value, jax.Array):
         return jnp.asarray(np.array([coerce(label, value, INT)], "<i8").view(np.uint32))
     is_key = jnp.issubdtype(value.dtype, jax.dtypes.prng_key)
-    if (is_key and value.ndim == 0) or (value.dtype, value.shape) == (np.uint32, (2,)):
+    if (is_key and value.ndim == 0) or (value.dtype.name, value.shape) == ("uint32", (2,)):
         return jax.random.bits(value, (2,), jnp.uint32)
     if value.ndim or is_key or not jnp.issubdtype(value.dtype, jnp.signedinteger):
         raise Refusal(f"{label} must be one key or one int, got {jax.typeof(value)}")
@@ -245,7 +245,7 @@ class JaxAlgebra:
         package, declared = self._package, self._package.ops[op]
         if any(output.kernel_sized for output in declared.outputs):
             raise DispatchError(
-                f"{package.name}.{op}: the kernel decides a size, so no derivative can use it in JAX"
+                f"{package.name}.{op}: the kernel decides a size, so no rule can use it in JAX"
             )
         values = _normalise(package, declared, _unwrapped(args), lambda *given: given[-1])
         outputs = _run(package, declared, values)

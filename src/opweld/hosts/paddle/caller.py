@@ -113,7 +113,7 @@ class _Caller:
             if not op.differentiable(declared):
                 y.stop_gradient = True
             if declared.variadic:
-                y = shapes.unpacked(y, next(tables), like or [])
+                y = shapes.unpacked(y, next(tables), [*arguments.tensors_in(like)])
             outputs.append(None if like is None else y)
         return arguments.as_result(outputs)
 

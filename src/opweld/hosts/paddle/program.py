@@ -63,7 +63,7 @@ class Program:
             return arguments.as_result([made[register] for register in registers])
         if any(output.kernel_sized for output in declared.outputs):
             raise DispatchError(
-                f"{package.name}.{op}: the kernel decides a size, so no gradient can use it in Paddle"
+                f"{package.name}.{op}: the kernel decides a size, so no rule can use it in Paddle"
             )
         checked = CheckedCall(package.name, declared, values)
         results = arguments.flatten(checked.outputs)
@@ -208,8 +208,10 @@ class Program:
         order = [-1, *range(self._inputs), *(y.tensor for step in kept for y in step.results)]
         number = {register: i for i, register in enumerate(order, -1)}
         lines = [
-            [step.verb, len(step.reads), *(number[x.tensor] for x in step.reads)]
-            + [len(step.numbers), *step.numbers, step.text]
+            [
+                *(step.verb, len(step.reads), *(number[x.tensor] for x in step.reads)),
+                *(len(step.numbers), *step.numbers, step.text),
+            ]
             for step in kept
         ]
         lines.append(["return", 0, len(wanted), *map(number.get, wanted)])

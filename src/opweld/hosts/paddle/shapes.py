@@ -12,6 +12,7 @@ from typing import Any
 import paddle
 from paddle.framework import in_dynamic_mode
 
+from opweld.hosts.arguments import tensors_in
 from opweld.hosts.paddle import unknown
 from opweld.hosts.paddle.tensors import dtype_number, info
 from opweld.spec import model as m
@@ -28,7 +29,7 @@ def output_types(op: m.Op, call: CheckedCall) -> list[int]:
     types, tables = [], []
     for declared, y in zip(op.outputs, call.outputs, strict=True):
         if declared.variadic:
-            shapes = [_sizes(item.shape) for item in y or ()]
+            shapes = [_sizes(item.shape) for item in tensors_in(y)]
             total = -1 if any(-1 in shape for shape in shapes) else sum(map(math.prod, shapes))
             tables.append(TensorInfo("int64", [sum(len(shape) + 1 for shape in shapes)]))
             y = TensorInfo(y[0].dtype, [total]) if y else None  # type: ignore[index]
