@@ -51,7 +51,8 @@ def plan(
     wanted: Sequence[OpName],
 ) -> Iterator[Step]:
     """Frameworks, then packages as their users import them, then each library."""
-    frameworks = [x.framework for x in libraries] + [op.host for op in wanted if op.built_in]
+    frameworks = [library.framework for library in libraries]
+    frameworks += [op.host for op in wanted if op.built_in or op.host == "jax"]
     modules = [module for subject in given for module in subject.modules]
     for name in dict.fromkeys((*filter(None, frameworks), *modules)):
         if host != "python" or name in modules:
@@ -70,8 +71,8 @@ def plan(
                 parts = [top, *Path(os.path.relpath(path, folder)).parts[:-1], module]
                 if all(part.isidentifier() for part in parts) and "__init__" not in path:
                     loader, module = "import", ".".join(parts)
-        is_xla = library.framework == "jax" and not library.faults
-        handlers = [op.text for op in wanted if is_xla and elf.read(path).export(op.text)]
+        targets = [op.text for op in wanted if "jax" in (op.host, library.framework)]
+        handlers = [name for name in targets if not library.faults and elf.read(path).export(name)]
         yield Step(loader, module, path, handlers)
 
 
@@ -90,7 +91,7 @@ def attempt(steps: list[Step], sites: list[str], wanted: Sequence[OpName], limit
             output.seek(max(0, output.seek(0, os.SEEK_END) - 100_000))
             text = output.read().decode(errors="replace")
         lines = [json.loads(line) for line in results.read_text().split("\n")[:-1]]
-    outcomes, kernels = [], {}
+    outcomes, kernels = [], dict[str, dict[str, list[str]]]()
     for step, line in zip(steps, lines, strict=False):
         outcomes.append(Outcome(step, line.get("error"), sorted(line["ops"])))
         kernels |= {name: found for name, found in line["ops"].items() if found}

@@ -23,13 +23,15 @@ from opweld.doctor import (
     subjects,
     wheels,
 )
+from opweld.doctor.backends import check_backends
+from opweld.doctor.catalogue import Catalogue
 from opweld.doctor.devices import Devices, architectures, devices
 from opweld.doctor.examiner import Examined, Examiner
 from opweld.doctor.findings import Finding, listed, some
 from opweld.doctor.headers import Unreadable
 from opweld.doctor.loader import Process
 from opweld.doctor.offers import Offer
-from opweld.doctor.op_names import parse_op
+from opweld.doctor.op_names import is_torch_namespace, parse_op
 from opweld.doctor.subjects import Subject
 from opweld.spec.diagnostics import printable
 
@@ -95,6 +97,8 @@ def explain(path: str) -> str:
     try:
         examiner = Examiner(Process.current(), "opweld")
         found = examiner.library(path, Subject(path, "library", [path])).faults
+    except OSError:  # the caller has an error to report, which this one must not replace
+        return ""
     finally:
         _forget()
     return "\n".join(line for finding in _distinct(found) for line in finding.lines())
@@ -108,7 +112,7 @@ class _Visit:
         called = [ops.Want(op, s.model.path) for s in given if s.model for op in s.model.ops]
         self.wants = wants + called
         self.examiner = Examiner(Process.python(), host, target.cards)
-        self.catalogue = ops.Catalogue(given)
+        self.catalogue = Catalogue(given)
         self.examined: dict[str, Examined] = {}
         self.report = Diagnosis()
 
@@ -117,8 +121,7 @@ class _Visit:
         if not self.given and not self.wants:
             report.facts = environment.facts(self.examiner, self.target.cards)
             report.findings += environment.check(self.examiner)
-            for offer in self.catalogue.others:
-                report.facts[offer.path] = _describe(offer.path, self.catalogue.others)
+            report.facts |= {o.path: _describe(o.path, [o]) for o in self.catalogue.others}
         providers = [self.catalogue.provider(want.op) for want in self.wants]
         for subject in self.given:
             self._examine(subject)
@@ -127,13 +130,13 @@ class _Visit:
                 owner = next((s for s in self.given if offer.path in s.libraries), None)
                 self._add(self.examiner.library(offer.path, owner or subjects.library(offer.path)))
         report.findings += self._together()
-        report.findings += self._unregistered(any(offer is None for offer in providers))
         if self.target.chosen and not self.wants:
-            found = (ops.check_backend(o, self.target, "it") for o in self.catalogue.given)
-            report.findings += filter(None, found)
+            report.findings += check_backends(self.catalogue.given, self.target, "it")
         trial = None if time_limit is None else self._load(time_limit)
         for want in self.wants:
             report.findings += ops.judge(want, self.catalogue, self.examined, trial, self.target)
+        missing = any(finding.code == "op-missing" for finding in report.findings)
+        report.findings += self._unregistered(missing and not self.catalogue.given)
 
     def _examine(self, subject: Subject) -> None:
         report = self.report
@@ -193,9 +196,13 @@ class _Visit:
     def _unregistered(self, op_is_missing: bool) -> Iterator[Finding]:
         """A library that links a framework and has no way in is a helper, or has lost its ops."""
         for library in self.examined.values():
-            if library.kinds or library.faults or library.subject.distribution or self.host:
+            if library.kinds not in ([], ["python"]) or library.faults or self.host:
                 continue
-            hosts = [library.framework, *(want.op.host or "torch" for want in self.wants)]
+            if not op_is_missing and (library.kinds or library.subject.distribution):
+                continue
+            hosts = [library.framework]
+            if op_is_missing and library.subject.kind == "library":  # the link may be dropped too
+                hosts += [want.op.host or "torch" for want in self.wants]
             if host := next((host for host in hosts if host in ("torch", "paddle")), None):
                 yield kinds.no_registration(elf.read(library.path), host, op_is_missing)
 
@@ -220,7 +227,8 @@ class _Visit:
                 if not foreseen:
                     report.findings.append(child.explain_failure(trial, outcome))
             elif step.module not in installed.FRAMEWORKS or step.path:
-                adds = f", and adds {listed(outcome.ops, 30)}" if outcome.ops else ""
+                added = [n for n in outcome.ops if not is_torch_namespace(n.partition("::")[0])]
+                adds = f", and adds {listed(added, 30)}" if added else ""
                 report.facts[f"loading {step}"] = "works" + adds
         for step in steps[len(trial.outcomes) :]:
             report.facts[f"loading {step}"] = "not tried, since the process had ended"

@@ -63,7 +63,8 @@ class Examiner:
             findings = list(self._check(file, subject, framework, reached))
             if name and not framework and name in found and "python" not in found:
                 evidence = [f"it is {kinds.describe(file)}"]
-                findings.append(dependencies.framework_absent(file, name, evidence))
+                absent = dependencies.framework_absent(file, name, evidence)
+                findings.append(absent._replace(problem=False))  # it may be for a C++ program
         except Unreadable as error:
             return Examined(path, subject, [], None, [error.finding])
         return Examined(path, subject, found, name if framework else None, findings)
@@ -71,7 +72,7 @@ class Examiner:
     def imported(self, framework: Framework) -> tuple[Process, list[Finding]]:
         """The process after the framework's import, and what keeps that import from working."""
         if framework not in self._imports:
-            process, findings = self._python, []
+            process, findings = self._python, list[Finding]()
             for path, shared in framework.entry_points():
                 try:
                     load = process.open(path, shared)
@@ -79,6 +80,10 @@ class Examiner:
                     findings += check_load(load, framework)
                 except Unreadable as error:
                     findings.append(error.finding)
+            own = [x.file for x in process.by_name.values() if framework.holds(x.file.path)]
+            if own and self._cards:  # its smaller GPU libraries may be for some cards only
+                largest = max(own, key=lambda file: len(range(*file.section(".nv_fatbin"))))
+                findings += devices.check_architectures(largest, self._cards)
             self._imports[framework] = process, [f for f in findings if f.problem]
         return self._imports[framework]
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 
+from opweld._errors import BuildError
 from opweld.doctor.findings import Finding
 
 _AGAIN = "download, copy or build it again; a full disk or a killed job leaves such files"
@@ -33,11 +34,11 @@ _OTHER_FILES = (
 )
 
 
-class Unreadable(Exception):
+class Unreadable(BuildError):
     """The file cannot be examined any further, for the reason in `finding`."""
 
     def __init__(self, path: str, code: str, cause: str, fix: str = _AGAIN) -> None:
-        super().__init__(cause)
+        super().__init__(f"cannot read {path}: {cause}")
         self.finding = Finding(code, path, cause, (), fix)
 
 

@@ -154,6 +154,11 @@ def owners() -> dict[str, importlib.metadata.Distribution]:
     }
 
 
+def op_packages() -> dict[str, importlib.metadata.EntryPoint]:
+    """What `opweld wheel` made and pip installed, by the name of the spec's package."""
+    return {entry.name: entry for entry in importlib.metadata.entry_points(group="opweld.packages")}
+
+
 def glibc() -> str:
     try:
         return (os.confstr("CS_GNU_LIBC_VERSION") or "").removeprefix("glibc ") or "absent"

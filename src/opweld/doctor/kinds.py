@@ -64,7 +64,7 @@ def how_to_load(path: str, host: str) -> str:
         "onnxruntime": f"session_options.register_custom_ops_library({path!r})",
         "jax": f"jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(ctypes.CDLL({path!r})[name]))",
         "python": f"import {module_name(path)}",
-    }[host]
+    }.get(host, f"ctypes.CDLL({path!r})")
 
 
 def module_name(path: str) -> str:
@@ -105,8 +105,8 @@ def check_entry(file: Elf, host: str | None, named: bool, shipped: bool) -> Iter
             return
 
     tagged = bool(re.search(r"\.(abi3|cpython[^.]*)\.so$", file.name))
-    # A module's entry in a file like libfoo.so is for some stub to call.
-    renamed = kinds == ["python"] and not file.name.startswith("lib")
+    # A module's entry in a file like libfoo.so, or Paddle's foo_pd_.so, is for some stub to call.
+    renamed = kinds == ["python"] and not shipped and not re.match(r"lib|.*_pd_\.", file.name)
     if host == "python" or (host is None and (tagged or renamed)):
         if not file.export(entries["python"]) and not file.export(_init_name(file.path, True)):
             # setuptools gives a module's name to whatever it builds, libraries for ctypes too.
@@ -197,6 +197,8 @@ def _wrong_loader(file: Elf, kinds: list[str], entry: str, certain: bool) -> Fin
 
 def _check_stamp(file: Elf) -> Iterator[Finding]:
     found = manifest(file)
+    if not found and file.section(".opweld")[1]:
+        yield Unreadable(file.path, "damaged", "its manifest is damaged").finding
     if found.get("format", 0) > MANIFEST_FORMAT or not file.export(_ENTRIES["opweld"]):
         stamp = found.get("stamp")
         builder = stamp.get("opweld", "?") if isinstance(stamp, dict) else "?"

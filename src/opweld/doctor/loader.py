@@ -196,7 +196,8 @@ def _expand(text: str, owner: Elf) -> str:
         "PLATFORM": os.uname().machine,
     }
     pattern = r"\$(?:\{(ORIGIN|LIB|PLATFORM)\}|(ORIGIN|LIB|PLATFORM)\b)"
-    return os.path.join(os.getcwd(), re.sub(pattern, lambda m: values[m[1] or m[2]], text))
+    path = re.sub(pattern, lambda match: values[match[1] or match[2]], text)
+    return path if os.path.isabs(path) else os.path.join(os.getcwd(), path)  # abspath drops `..`
 
 
 def _read_cache() -> dict[str, list[str]]:

@@ -11,7 +11,6 @@ from opweld.doctor import elf, kinds
 from opweld.doctor.demangle import demangle
 from opweld.doctor.elf import Elf
 from opweld.doctor.op_names import OpName
-from opweld.spec.names import snake_case
 
 _SCHEMA = re.compile(rb"(?:(\w+)::)?(\w+)(?:\.\w+)?\([^\0]*\) *-> *[\w(]")
 _BLOCK = re.compile(r"TORCH_LIBRARY_(IMPL_|FRAGMENT_|)static_init_(\w+)$")
@@ -38,23 +37,28 @@ class Offer(NamedTuple):
     def find(self, op: OpName) -> str | None:
         """The key in `ops`, or the op's name if only a string in the file speaks for it."""
         if self.host == "opweld":
-            same = op.namespace in ("", *self.namespaces)
-            return next((n for n in self.ops if same and op.name in (n, snake_case(n))), None)
+            return next((n for n in self.ops if op.is_opweld_op(min(self.namespaces), n)), None)
         if op.host not in (None, self.host):
             return None
         file = elf.read(self.path)
         if self.host == "jax":
             return op.text if file.export(op.text) or file.has_text(op.text) else None
         if self.host == "paddle":
-            known = op.name in self.ops if self.ops else file.has_text(op.name)
+            known = op.name in self.ops if self.ops else _holds(file, op.name)
             return op.name if known and not op.namespace else None
         if self.host == "onnxruntime":
-            known = file.has_text(op.name) and (not op.namespace or _holds(file, op.namespace))
+            # The linker stores "Gelu" as the end of "FastGelu", so with a domain that must do.
+            is_tail = file.data.find(os.fsencode(op.name) + b"\0", *file.constants) >= 0
+            known = (
+                is_tail and _holds(file, op.namespace) if op.namespace else file.has_text(op.name)
+            )
             return op.name if known else None
         for name in self.ops:
             namespace, _, plain = name.rpartition("::")
             if namespace and plain == op.name and op.namespace in ("", namespace):
                 return name
+        if op.namespace and file.has_text(f"{op.namespace}::{op.name}"):
+            return op.name
         if op.namespace and self.namespaces and op.namespace not in self.namespaces:
             return None
         if op.namespace and not self.namespaces and not _holds(file, op.namespace):
@@ -92,9 +96,6 @@ def torch_blocks(file: Elf) -> TorchBlocks:
             blocks.namespaces.add(match[2].rpartition("_")[0])
         else:
             blocks.claims.add(match[2])
-    # A macro that stands for the namespace is pasted unexpanded, and names nothing.
-    for found in (blocks.claims, blocks.namespaces):
-        found -= {name for name in found if name.isupper()}
     blocks.namespaces.update(blocks.claims)
     return blocks
 

@@ -3,79 +3,25 @@
 from __future__ import annotations
 
 import difflib
-import functools
 import os
-import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
-from opweld.doctor import devices, elf, installed, kinds, subjects
+from opweld.doctor import elf, installed, kinds
+from opweld.doctor.backends import check_backends, check_kernels
+from opweld.doctor.catalogue import Catalogue
 from opweld.doctor.child import Trial
 from opweld.doctor.devices import Devices
 from opweld.doctor.examiner import Examined
 from opweld.doctor.findings import Finding, command, listed, some
-from opweld.doctor.headers import Unreadable
-from opweld.doctor.offers import Offer, offer_of, torch_blocks
+from opweld.doctor.offers import Offer
 from opweld.doctor.op_names import OpName
-from opweld.doctor.subjects import Subject
 from opweld.spec.names import snake_case
-
-_REGISTERS = (
-    r"custom_op|triton_op|\.define\(|register_ffi_target|register_custom_call_target|onnx_op"
-)
 
 
 class Want(NamedTuple):
     op: OpName
     model: str  # the file that calls it; empty for --op
-
-
-class Catalogue:
-    """The libraries at hand: those named, those beside a model, and those installed."""
-
-    def __init__(self, given: Sequence[Subject]) -> None:
-        self._given = given
-        folders = {os.path.dirname(s.model.path): None for s in given if s.model}
-        self._beside = [os.path.join(f, name) for f in folders for name in sorted(os.listdir(f))]
-        self.given = _offers(path for subject in given for path in subject.libraries)
-
-    @functools.cached_property
-    def unnamed(self) -> list[str]:
-        """The libraries that were not named, but for the frameworks' own and NVIDIA's huge ones."""
-        frameworks = filter(None, map(installed.find_framework, installed.FRAMEWORKS))
-        folders = (*(framework.folder for framework in frameworks), *installed.locate("nvidia"))
-        skipped = tuple(os.path.realpath(folder) + os.sep for folder in folders)
-        named = {os.path.realpath(path) for subject in self._given for path in subject.libraries}
-        beside = map(os.path.realpath, filter(installed.LIBRARY_NAME.search, self._beside))
-        paths = dict.fromkeys((*beside, *installed.owners()))
-        return [path for path in paths if path not in named and not path.startswith(skipped)]
-
-    @functools.cached_property
-    def others(self) -> list[Offer]:
-        return _offers(self.unnamed)
-
-    def provider(self, op: OpName) -> Offer | None:
-        def fit(offer: Offer) -> tuple[bool, bool]:
-            name = offer.find(op) or ""
-            return (offer.ops.get(name) or 0) >= (op.version or 0), name in offer.ops
-
-        found = [offer for offer in self.given if offer.find(op)]
-        # A mere string in some installed library says too little, unless a namespace backs it.
-        sure = bool(op.namespace or op.host)
-        found = found or [o for o in self.others if (n := o.find(op)) and (sure or n in o.ops)]
-        return max(found, key=fit, default=None)
-
-    def python_source(self, op: OpName) -> str | None:
-        """A Python file that seems to define the op."""
-        namesake = installed.locate(op.namespace) if op.namespace not in ("torch", "opweld") else []
-        paths = (
-            *(path for subject in self._given for path in subject.sources),
-            *self._beside,
-            *subjects.files_in(namesake),
-        )
-        name = rf"""["':]{re.escape(op.name)}["'(.]"""
-        patterns = (_REGISTERS, name, re.escape(op.namespace))
-        return next((p for p in paths if p.endswith(".py") and subjects.has_all(p, patterns)), None)
 
 
 def judge(
@@ -95,12 +41,14 @@ def judge(
         yield Finding("library-too-old", want.model, cause, [f"the library is {offer.path}"], fix)
     elif trial and seen:
         step = added[seen[0]].step
-        if library and library.subject.modules and step.path and step.loader != "import":
+        if step.loader == "import":
+            yield _found(want, f"{op.text} is added by {step}", f"import {step.module}")
+        elif library and library.subject.modules and step.loader in ("torch", "paddle"):
             yield _never_loaded(want, library)
         else:
-            how = _how(offer, op) if offer and step.path else f"import {step.module}"
+            how = _how(offer, op) if offer else kinds.how_to_load(step.path, step.loader)
             yield _found(want, f"{op.text} is added by {step}", how)
-        yield from _check_kernels(op, step.path, [trial.kernels.get(n) for n in seen], target)
+        yield from check_kernels(op, step.path, [trial.kernels.get(n) for n in seen], target)
     elif library and (library.faults or (trial and _failed(trial, library.path))):
         cause = f"{op.text} does not exist, because its library does not load"
         evidence = [f"{library.path} defines it", *(f.cause for f in library.faults[:3])]
@@ -112,9 +60,12 @@ def judge(
     elif offer and not (trial and trial.complete and offer.host in ("torch", "paddle")):
         certain = offer.find(op) in offer.ops
         verb = "is defined" if certain else "seems, from a string, to be defined"
-        yield _found(want, f"{op.text} {verb} in {offer.path}", _how(offer, op))
-        if finding := check_backend(offer, target, op.text):
-            yield finding
+        yield _found(want, f"{op.text} {verb} in {offer.path}{_whose(offer)}", _how(offer, op))
+        sharing = [other for other in catalogue.given if other.find(op)] or [offer]
+        yield from check_backends(sharing, target, op.text)
+    elif not offer and (entry := catalogue.source_package(op)):
+        cause = f"{op.text} belongs to the installed package {entry}, which is built when imported"
+        yield _found(want, cause, _register(op, "opweld.register_installed"))
     elif op.built_in and not trial:
         cause = f"{op.text} would be one of torch's own ops"
         yield Finding("op-found", want.model, cause, (), "add --load to ask torch for it", False)
@@ -127,64 +78,13 @@ def judge(
         yield _missing(want, catalogue, list(added))
 
 
-def check_backend(offer: Offer, target: Devices, what: str) -> Finding | None:
-    """From the file alone, which shows the library's backends but not each op's."""
-    file = elf.read(offer.path)
-    keys = torch_blocks(file).keys
-    has_gpu_code = any(file.section(name)[1] for name in (".nv_fatbin", ".hip_fatbin"))
-    uses_gpu = any(re.search(r"cuda|cublas|cudnn|hip", name) for name in file.needed)
-    if any(key.startswith("Composite") for key in keys):
-        return None
-    has = {
-        "cuda": has_gpu_code or uses_gpu or "CUDA" in keys,
-        "cpu": "CPU" in keys or "CUDA" not in keys,
-    }
-    if any(has[backend] for backend in target.backends):
-        return None
-    evidence = [f"it registers kernels for {listed(sorted(keys))}"] if keys else []
-    code = listed(devices.architectures(file))
-    evidence.append(f"it has GPU code for {code}" if code else "it has no device code section")
-    return _no_kernel(what, offer.path, target, evidence, target.chosen)
-
-
-def _check_kernels(
-    op: OpName, path: str, tables: list[dict[str, list[str]] | None], target: Devices
-) -> Iterator[Finding]:
-    known = [table for table in tables if table]
-    if known and not any(set(table["backends"]) & set(target.backends) for table in known):
-        kernels = sorted({kernel for table in known for kernel in table["kernels"]})
-        evidence = [f"its kernels are: {listed(kernels, 20) or 'none'}"]
-        yield _no_kernel(op.text, path, target, evidence, True)
-
-
-def _no_kernel(what: str, path: str, target: Devices, evidence: list[str], sure: bool) -> Finding:
-    backend = target.backends[-1]
-    fix = {
-        "cpu": "run it on a device that it has a kernel for, or add a CPU kernel",
-        "cuda": "rebuild it where nvcc is found (many builds need `FORCE_CUDA=1`), or use the CPU",
-    }
-    cause = f"{what} has no kernel for {' or '.join(target.backends)}"
-    return Finding("no-kernel", path, cause, evidence, fix[backend], sure)
-
-
-def _offers(paths: Iterable[str]) -> list[Offer]:
-    found = []
-    for path in paths:
-        try:
-            found.append(offer_of(elf.read(path)))
-        except Unreadable:
-            continue
-    return list(filter(None, found))
-
-
 def _is(op: OpName, registered: str) -> bool:
     namespace, _, rest = registered.rpartition("::")
     name, _, overload = rest.partition(".")
-    same_overload = op.overload in ("", overload) or (not overload and op.version is not None)
-    same_name = op.name == name or (name[:1].isupper() and op.name == snake_case(name))
-    return registered == op.text or (
-        op.namespace in ("", namespace) and same_name and same_overload
-    )
+    if name[:1].isupper() and not overload and op.is_opweld_op(namespace, name):
+        return True
+    same = op.namespace in ("", namespace) and op.name == name and op.overload in ("", overload)
+    return same or registered == op.text
 
 
 def _failed(trial: Trial, path: str) -> bool:
@@ -194,10 +94,11 @@ def _failed(trial: Trial, path: str) -> bool:
 def _how(offer: Offer, op: OpName) -> str:
     file = elf.read(offer.path)
     if offer.host == "opweld":
-        arguments = {None: "", "onnxruntime": '.register("onnxruntime", session_options)'}
-        return kinds.how_to_load(offer.path, "opweld") + arguments.get(
-            op.host, f'.register("{op.host}")'
-        )
+        if not op.host:
+            return kinds.how_to_load(offer.path, "opweld")
+        if offer.namespaces & {"opweld_ops", *installed.op_packages()} and _whose(offer):
+            return _register(op, "opweld.register_installed")
+        return _register(op, kinds.how_to_load(offer.path, "opweld") + ".register")
     is_module = offer.host in ("torch", "jax") and "python" in kinds.kinds_of(file)
     owner = installed.owners().get(file.real)
     if owner and offer.host != "onnxruntime":
@@ -205,6 +106,16 @@ def _how(offer: Offer, op: OpName) -> str:
         if os.sep in top:
             return f"import {top.split(os.sep)[0]}"
     return kinds.how_to_load(offer.path, "python" if is_module else offer.host)
+
+
+def _register(op: OpName, function: str) -> str:
+    options = ", session_options" * (op.host == "onnxruntime")
+    return f"{function}({op.host or 'torch'!r}{options})"
+
+
+def _whose(offer: Offer) -> str:
+    owner = installed.owners().get(os.path.realpath(offer.path))
+    return f", of the package {owner.name} {owner.version}" if owner else ""
 
 
 def _found(want: Want, cause: str, how: str) -> Finding:

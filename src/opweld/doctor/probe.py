@@ -16,26 +16,26 @@ import resource
 import sys
 from typing import Any
 
-_BACKENDS = {"CPU": ["cpu"], "CUDA": ["cuda"], "Composite": ["cpu", "cuda"]}
 
-
-def _torch_ops() -> set[str]:
-    torch = sys.modules.get("torch")
-    return set(torch._C._dispatch_get_all_op_names()) if torch else set()
+def _registered() -> set[str]:
+    """The ops of the frameworks that can list theirs."""
+    names: set[str] = set()
+    if torch := sys.modules.get("torch._C"):
+        names.update(torch._dispatch_get_all_op_names())
+    if paddle := sys.modules.get("paddle.base.core"):
+        names.update(paddle.get_all_op_names())
+    return names
 
 
 def _torch_kernels(name: str) -> dict[str, list[str]]:
-    keys = re.findall(
-        r"(?m)^([A-Z]\w*)(?:\[alias\])?: ", sys.modules["torch"]._C._dispatch_dump(name)
-    )
-    found = (
-        b
-        for key in keys
-        for start, all_ in _BACKENDS.items()
-        if key.startswith(start)
-        for b in all_
-    )
-    return {"kernels": keys, "backends": sorted(set(found))}
+    table = sys.modules["torch._C"]._dispatch_dump(name)
+    keys = re.findall(r"(?m)^([A-Z]\w*)(?:\[alias\])?: ", table)
+    devices = (re.fullmatch(r"(?!Auto)\w*(CPU|CUDA)", key) for key in keys)
+    backends = sorted({match[1].lower() for match in devices if match})
+    # A lone autograd kernel does all the work itself.
+    if any(key.startswith("Composite") for key in keys) or ("Autograd" in keys and not backends):
+        backends = ["cpu", "cuda"]
+    return {"kernels": keys, "backends": backends}
 
 
 def _opweld_ops(path: str) -> dict[str, Any]:
@@ -45,7 +45,10 @@ def _opweld_ops(path: str) -> dict[str, Any]:
     package, ops = module.manifest["schema"]["package"], dict[str, Any]()
     for op in module.manifest["schema"]["ops"]:
         backends = sorted({k["backend"] for k in module.kernels() if k["op"] == op["op_type"]})
-        ops[f"{package}::{op['op_type']}"] = {"kernels": backends, "backends": backends}
+        ops[f"{package}::{op['op_type']}"] = backends and {
+            "kernels": backends,
+            "backends": backends,
+        }
     return ops
 
 
@@ -57,7 +60,7 @@ def _xla_handler(path: str, symbol: str) -> None:
 
 
 def _run(step: dict[str, Any]) -> dict[str, Any]:
-    """The ops that the step adds, other than torch's."""
+    """The ops that the step adds, where no framework lists them."""
     path, loader = step["path"], step["loader"]
     if loader == "import":
         importlib.import_module(step["module"])
@@ -69,7 +72,7 @@ def _run(step: dict[str, Any]) -> dict[str, Any]:
         sys.modules["torch"].ops.load_library(path)
     elif loader == "paddle":
         tools = importlib.import_module("paddle.utils.cpp_extension")
-        return dict.fromkeys(tools.load_op_meta_info_and_register_op(path))
+        tools.load_op_meta_info_and_register_op(path)
     elif loader == "onnxruntime":
         sys.modules["onnxruntime"].SessionOptions().register_custom_ops_library(path)
     elif loader == "opweld":
@@ -89,15 +92,15 @@ def main(job_path: str, results_path: str) -> None:
     with open(results_path, "w") as results:
         for step in job["steps"]:
             result: dict[str, Any] = {"ops": {}}
-            before = _torch_ops()
+            before = _registered()
             try:
                 result["ops"] = _run(step)
             except BaseException as error:
                 cause = error.__cause__  # torch's own message says only that it could not load
                 result["error"] = f"{type(error).__name__}: {error}" + f" ({cause})" * bool(cause)
-            for name in _torch_ops() - before:
+            for name in _registered() - before:
                 result["ops"][name] = None
-            for name in _torch_ops():  # a later library may add kernels to an earlier one's op
+            for name in _registered():  # a later library may add kernels to an earlier one's op
                 if name.partition("::")[2].partition(".")[0] in job["wanted"]:
                     result.setdefault("kernels", {})[name] = _torch_kernels(name)
             print(json.dumps(result), file=results, flush=True)
