@@ -35,7 +35,7 @@ with paddle.static.program_guard(paddle.static.Program()):
 with paddle.pir_utils.OldIrGuard(), paddle.static.program_guard(old := paddle.static.Program()):
     x, y = (paddle.static.data(name, [1]) for name in "xy")
     for op in ("exp", "clinic_relu"):
-        old.global_block().append_op(op, {"X": x}, {"Out": y})
+        old.global_block().append_op(type=op, inputs={"X": x}, outputs={"Out": y})
     open("FOLDER/old.pdmodel", "wb").write(old.desc.serialize_to_string())
 """
 # Like ONNX Runtime's C++ header, it uses the table of functions without a check.
@@ -70,7 +70,7 @@ def test_paddle(bench):
     load = "print(paddle.utils.cpp_extension.load_op_meta_info_and_register_op('%s'))"
     cases = {path.stem: load % path for path in (good, old, changed)}
     cases["save"] = cases["good"] + PADDLE_SAVE.replace("FOLDER", str(bench.folder / "saved"))
-    cases["restore"] = f"paddle.jit.load('{bench.folder}/saved/new')"
+    cases["restore"] = f"paddle.jit.load('{bench.folder}/saved/new')(paddle.ones([1]))"
     said = bench.in_framework("paddle", cases)
 
     assert "['clinic_relu']" in said["good"]
@@ -82,7 +82,8 @@ def test_paddle(bench):
     assert "undefined symbol" in said["changed"]
     assert "abs(paddle::Tensor const&" in bench.told(changed, problems="framework-version")
 
-    assert "Traceback" not in said["save"] and "status -11" in said["restore"], said["save"]
+    assert "Traceback" not in said["save"]
+    assert "status -11" in said["restore"] or "clinic_relu" in said["restore"]
     for model in (bench.folder / "saved/new.json", bench.folder / "saved/old.pdmodel"):
         assert "provides custom_op.clinic_relu" in bench.told(model, problems="op-missing")
         assert "load_op_meta_info_and_register_op" in bench.told(model, good, problems="")

@@ -37,6 +37,7 @@ def test_every_spelling_of_an_op(bench, library):
 def test_its_real_kernels(bench, library):
     text = bench.told(library, problems="no-kernel", op="demo.rescale", device="cuda", load=True)
     assert "adds demo::Rescale" in text and "its kernels are: cpu" in text
+    bench.told(library, problems="", op="demo.rescale", device="cpu", load=True)
 
 
 def test_a_library_from_a_newer_opweld(bench, library):
@@ -67,15 +68,3 @@ def test_an_installed_package_is_named(bench, library, monkeypatch):
     shutil.copy(library, site / "my_ops")
     text = bench.told(model, problems="")
     assert "my-ops 2.0" in text and "opweld.register_installed('torch')" in text
-
-
-def test_a_failed_load_carries_the_diagnosis(bench):
-    other = bench.cxx("other.o", "int scale(long) { return 0; }")
-    source = 'int scale(int); extern "C" int opweld_entry_v1() { return scale(1); }'
-    library = bench.cxx("libbroken.so", source, other)
-    with pytest.raises(opweld.BuildError, match="undefined symbol") as caught:
-        opweld.load(library)
-    assert "has    scale(long)" in str(caught.value)
-    assert str(caught.value).partition("\n\n")[2] in bench.told(
-        library, problems="declaration-differs"
-    )

@@ -69,7 +69,8 @@ def _torch(path: str) -> Model | None:
 def _paddle_json(path: str, data: mmap.mmap) -> Model:
     if not data[-64:].rstrip().endswith(b"}") or not _balanced(data):
         raise ValueError
-    names = sorted(set(re.findall(rb'"#"\s*:\s*"(?:custom_op|-1)\.(\w+)"', data)))
+    # A dialect is saved as its number, which for custom_op is 3.
+    names = sorted(set(re.findall(rb'"#"\s*:\s*"(?:custom_op|3)\.(\w+)"', data)))
     return Model(
         path, "Paddle program", "paddle", [parse_op(f"custom_op.{n.decode()}") for n in names]
     )

@@ -44,11 +44,10 @@ def _opweld_ops(path: str) -> dict[str, Any]:
     module = open_module(path)
     package, ops = module.manifest["schema"]["package"], dict[str, Any]()
     for op in module.manifest["schema"]["ops"]:
-        backends = sorted({k["backend"] for k in module.kernels() if k["op"] == op["op_type"]})
-        ops[f"{package}::{op['op_type']}"] = backends and {
-            "kernels": backends,
-            "backends": backends,
-        }
+        kernels = (kernel for kernel in module.kernels() if kernel["op"] == op["op_type"])
+        backends = sorted({kernel["backend"].lower() for kernel in kernels})
+        table = {"kernels": backends, "backends": backends}
+        ops[f"{package}::{op['op_type']}"] = table if backends else None  # a view needs none
     return ops
 
 
