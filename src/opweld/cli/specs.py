@@ -11,10 +11,10 @@ from typing import Annotated
 
 import typer
 
-from opweld._errors import SetupError
+from opweld._errors import SetupError, SpecError
 from opweld.build import files
 from opweld.build.project import is_library, read_specs
-from opweld.cli import releases, render
+from opweld.cli import importing, releases, render
 from opweld.cli.blobs import inspect_blob
 from opweld.cli.report import Json, Paths, Report, reporting
 from opweld.core import binding
@@ -26,7 +26,9 @@ from opweld.emit.proto import emit_proto
 from opweld.emit.spec_schema import emit_spec_schema
 from opweld.emit.stubs import emit_stubs
 from opweld.spec import model as m
+from opweld.spec.diagnostics import printable
 from opweld.spec.format import format_file
+from opweld.spec.importers.draft import spec_text
 from opweld.spec.read import read_package, read_packages, read_schema
 from opweld.spec.to_json import package_to_json
 
@@ -148,6 +150,44 @@ def emit(
         if output and os.path.isfile(output) and not _is_generated(output):
             raise SetupError(f"{output} exists and opweld did not write it, so it was left alone")
         _deliver(text, output, report)
+
+
+@commands.command("import")
+def import_(
+    source: Annotated[
+        str,
+        typer.Argument(
+            help="A torch schema, or a file of them; onnx:NAME[@OPSET]; or an msopgen JSON file."
+        ),
+    ],
+    package: Annotated[str | None, typer.Option(metavar="NAME", help="The package's name.")] = None,
+    output: Output = None,
+    as_json: Json = False,
+) -> None:
+    """Start a spec from another system's schema. Comments in it say what could not be carried."""
+    with reporting(as_json) as report:
+        if package is not None:
+            importing.check_package_name(package)
+        if output and os.path.lexists(output):
+            raise SetupError(f"{output} exists, so it was left alone")
+        name, results = importing.import_source(source)
+        report.data["ops"] = [
+            {"source": r.source, "converted": bool(r.op), "lost": r.lost, "notes": r.notes}
+            for r in results
+        ]
+        report.errors += [
+            SpecError(printable(f"cannot convert {r.source}: {r.refusal}"))
+            for r in results
+            if not r.op
+        ]
+        report.status = int(bool(report.errors))
+        if not results:
+            raise SpecError(f"{source} holds no schema")
+        if converted := [result for result in results if result.op]:
+            _deliver(spec_text(package or name, converted), output, report)
+        if converted and output:
+            report.lines += [printable(f"{r.source}: lost {x}") for r in converted for x in r.lost]
+            report.lines.append(f"converted {len(converted)} of {len(results)}; see its comments")
 
 
 def _is_generated(path: str) -> bool:

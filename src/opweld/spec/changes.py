@@ -61,7 +61,7 @@ class SignatureDiff:
             heir = by_number.get(old.number)
             new = by_name.get(old.name) or (heir if heir and heir.name not in old_names else None)
             if new is None:
-                yield self._removed(old)
+                yield from self._removed(old)
                 continue
             matched.add(new.name)
             yield from self._attr(old, new)
@@ -74,20 +74,23 @@ class SignatureDiff:
                 message = f"attribute '{new.name}' was added without a default"
                 yield self._change("attr-required", "WS", message, f"{fix}, with a default", new)
 
-    def _removed(self, old: m.Attr) -> Change:
+    def _removed(self, old: m.Attr) -> Iterator[Change]:
         if heir := next((a for a in self.today.attrs if a.number == old.number), None):
             message = f"@{old.number} passed from '{old.name}' to '{heir.name}'"
             fix = f"give '{heir.name}' another number, and write: reserved @{old.number}"
-            return self._change("number-reused", "W", message, fix, heir)
+            yield self._change("number-reused", "W", message, fix, heir)
         is_reserved = old.number in self.today.reserved
         fix = f"write 'reserved @{old.number}'; " * (not is_reserved)
         fix += self._record(attr_to_text(old))
         if moved := next((t for t in self.today.inputs if t.name == old.name), None):
             message = f"attribute '{old.name}' became an input"
-            return self._change("attr-moved", "WS", message, f"{fix}, with an assertion", moved)
-        message = f"attribute '{old.name}' was removed"
-        fix = f"keep it, marked 'deprecated'; or {fix}"
-        return self._change("attr-removed", "S" if is_reserved else "WS", message, fix, self.today)
+            yield self._change("attr-moved", "WS", message, f"{fix}, with an assertion", moved)
+        elif not heir:
+            message = f"attribute '{old.name}' was removed"
+            fix = f"keep it, marked 'deprecated'; or {fix}"
+            yield self._change(
+                "attr-removed", "S" if is_reserved else "WS", message, fix, self.today
+            )
 
     def _attr(self, old: m.Attr, new: m.Attr) -> Iterator[Change]:
         restate, retyped = self._record(attr_to_text(old)), str(old.type) != str(new.type)

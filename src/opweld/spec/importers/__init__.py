@@ -1,0 +1,1 @@
+"""Other systems' op schemas as specs. No framework is imported here."""
