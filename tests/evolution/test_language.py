@@ -1,9 +1,12 @@
 """What the checker says of versions, upgrades and marks."""
 
+import numpy as np
 import pytest
-from support import PROJECTS
+from support import PROJECTS, write
 
-from opweld.spec import codec
+import opweld
+from opweld.core import marshal
+from opweld.spec import codec, types
 from opweld.spec.diagnostics import InvalidSpec
 from opweld.spec.format import format_file
 from opweld.spec.read import read_package
@@ -71,3 +74,26 @@ def test_the_new_words_are_not_reserved():
 def test_fmt_keeps_the_layout():
     data = (PROJECTS / "ledger" / "ledger.op").read_bytes()
     assert format_file("ledger.op", data) == data
+
+
+def test_a_scalar_takes_any_number_that_a_double_holds(tmp_path, native_of):
+    spec = "op Fill { input x : tensor<float64>  output y : tensor  attr value : scalar = inf }"
+    lib = opweld.load(write(tmp_path, {"fills.op": spec}))
+    lib.fill.kernel(lambda x, y, value: y.fill(value))
+    op, x = lib._package.ops["Fill"], np.zeros(1)
+    assert lib.fill(x)[0] == np.inf
+    for value in (True, -3, 0.5, -(2**63), np.int32(7)):
+        assert lib.fill(x, value)[0] == value
+        assert codec.decode("fills", op, codec.encode("fills", op, {"value": value})) == {
+            "value": value
+        }
+    for value in (2**53 + 1, 2**63 - 1):
+        for attempt in (
+            lambda v: lib.fill(x, v),
+            lambda v: codec.encode("fills", op, {"value": v}),
+            lambda v: native_of(lib).upgrade("Fill", 1, None, [marshal.write_value(v, types.INT)]),
+        ):
+            with pytest.raises(
+                opweld.ValidationError, match=f"exact as a 64-bit float, got {value}"
+            ):
+                attempt(value)

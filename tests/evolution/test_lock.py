@@ -3,11 +3,13 @@
 # ruff: noqa: E501
 
 import json
+import shutil
 
 import pytest
-from support import EXAMPLES, PROJECTS, write
+from support import EXAMPLES, PROJECTS, ROOT, write
 from typer.testing import CliRunner
 
+import opweld
 from opweld.cli.app import app
 from opweld.spec import lock
 from opweld.spec.read import read_lock, read_package
@@ -248,3 +250,16 @@ def test_a_damaged_lock_is_refused_and_left_alone(tmp_path, old, new, message):
         status, data = command(*args, tmp_path)
         assert status == 1 and message in data["errors"][0]["message"]
     assert (tmp_path / "opweld.lock").read_text() == text
+
+
+def test_load_and_build_refuse_numbering_that_contradicts_the_lock(tmp_path):
+    folder = shutil.copytree(ROOT / "tests/fixtures/evolution/old", tmp_path / "saved")
+    spec = (folder / "saved.op").read_text()
+    command("lock", folder)
+    (folder / "saved.op").write_text(spec.replace("@5", "@6"))
+    assert "moved from @5 to @6" in command("build", folder)[1]["errors"][0]["message"]
+    (folder / "saved.cc").unlink()
+    with pytest.raises(opweld.SpecError, match="'mode' moved from @5 to @6"):
+        opweld.load(folder)
+    (folder / "saved.op").write_text(spec.replace("= 1.0", "= 2.0"))  # work in progress
+    assert opweld.load(folder).affine.__name__ == "affine"

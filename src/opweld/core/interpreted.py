@@ -145,7 +145,7 @@ def _attr_param(attr: m.Attr) -> Any:
         abi.OPTIONAL * attr.type.optional
         | abi.TUNABLE * bool(attr.tunable)
         | abi.SCALAR * inner.scalar
-        | abi.SYMBOLIC * False,
+        | abi.SYMBOLIC * inner.symbolic,
         abi.VALUE_KINDS.index(inner.kind),
         attr.type.depth,
         members if inner.members else None,

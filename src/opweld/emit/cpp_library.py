@@ -159,7 +159,7 @@ def _attr(attr: m.Attr) -> list[str]:
         OPTIONAL=attr.type.optional,
         TUNABLE=bool(attr.tunable),
         SCALAR=innermost.scalar,
-        SYMBOLIC=False,
+        SYMBOLIC=innermost.symbolic,
     )
     return [
         *lines,
