@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 
@@ -86,7 +87,7 @@ def _stacked(
     arguments = call.arguments | how.attrs
     for tensor in op.inputs:
         if (axis := how.axes.get(tensor.name)) is not None:
-            arguments[tensor.name] = map_tensors(lambda x: stack(axis, x), arguments[tensor.name])
+            arguments[tensor.name] = map_tensors(partial(stack, axis), arguments[tensor.name])
     try:
         both = run(Call(op.name, arguments)).tensors
     except Rejected:

@@ -19,6 +19,7 @@ from opweld.verify.hooks import FILE, WAIVABLE, Hooks
 from opweld.verify.results import OpReport, Report
 
 _MOST_KEYS = 64
+_ORDER = ("written", "bounds", "inputs", "refusal", *WAIVABLE)
 _COMPARING = tuple(check for check in WAIVABLE if check not in ("reference", "grad", "tangent"))
 _UNTOLD = {
     "grad": "finite differences need float32 or float64, and small calls with finite results",
@@ -87,6 +88,7 @@ class Tally:
             )
         if not entry.checks:
             return
+        entry.checks = {check: entry.checks[check] for check in _ORDER if check in entry.checks}
         for why in dict.fromkeys(self.waived.values()):
             checks = [check for check in WAIVABLE if self.waived.get(check) == why]
             report.skip(op.name, ", ".join(checks), why)

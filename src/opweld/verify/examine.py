@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from opweld.api.library import load
+from opweld.core import abi, python_kernels
 from opweld.hosts.arguments import map_tensors
 from opweld.spec import model as m
 from opweld.verify import batches, gradients, huge, refusals
@@ -80,7 +81,14 @@ class Examiner:
 
     def kernels(self) -> tuple[str, list[dict[str, Any]]]:
         module = self._run.package.module
-        return module.isa, module.kernels()
+        backends = {number: name for name, number in abi.BACKENDS.items()}
+        in_python = [
+            {"op": op, "backend": backends[backend], "dtypes": key}
+            for (handle, _), kernels in python_kernels._kernels.items()
+            for op, (backend, _), key in kernels
+            if handle == module.handle
+        ]
+        return module.isa, module.kernels() + in_python
 
     def huge(self, op: str, values: Mapping[str, Any]) -> str | None:
         return huge.check(self._library, op, values, self._run.timeout)
@@ -142,6 +150,9 @@ class _Checks:
             self._check("layout", self._differs, lead, result.tensors, first.tensors)
         if other:
             self._check("isa", self._differs, f"unlike with {other[0]},", first.tensors, other[1])
+        for attr in op.attrs:
+            if attr.tunable and (value := arguments[attr.name]) != attr.default:
+                self._check("tunable", self._untuned, attr, value, first)
         if self._hooks.reference:
             self._check("reference", lambda: self._reference(first))
         for keyword, rules in (("grad", op.grads), ("tangent", op.tangents)):
@@ -222,6 +233,14 @@ class _Checks:
             self._op, self._call.arguments, got, want, self._hooks.tolerance, again
         )
         return found and f"{lead} {found}"
+
+    def _untuned(self, attr: m.Attr, value: Any, first: Result) -> str | bool | None:
+        try:
+            plain = self._run(Call(self._op.name, self._call.arguments | {attr.name: attr.default}))
+        except Rejected:
+            return False
+        lead = f"with {attr.name}={value!r} in place of {attr.default!r},"
+        return self._differs(lead, first.tensors, plain.tensors)
 
     def _reference(self, first: Result) -> str | None:
         started = time.process_time()

@@ -2,26 +2,25 @@
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from opweld._errors import DispatchError, ValidationError
+from opweld.core import abi
 from opweld.hosts.arguments import map_tensors, tensors_in
 from opweld.hosts.derivatives import Derivatives
-from opweld.hosts.numpy import dtype_named
-from opweld.hosts.numpy.arrays import call_view
 from opweld.spec import model as m
-from opweld.spec.values import TensorInfo
-from opweld.verify.arrays import Array, dense, is_float, widened
+from opweld.verify.algebra import Algebra
+from opweld.verify.arrays import Array, is_float, widened
 from opweld.verify.cases import labelled
 from opweld.verify.compare import EPSILON, coarsest, element, inputs_of, largest
 from opweld.verify.guarded import Call, Caller, Rejected, Result
 from opweld.verify.inputs import info
 
 MOST_ELEMENTS = 5000
+_NUDGES = 6
 _Tensors = dict[str, Array]
 
 
@@ -46,10 +45,13 @@ def check(run: Caller, call: Call, result: Result, keyword: str) -> str | bool |
     verdicts = []
     for group in groups:
         try:
-            direction, claimed = probe.claim(group)
+            direction = probe.random(group)
+            claimed = probe.claim(group, direction)
+            verdicts.append(can_tell and probe.judge(group, direction, claimed))
         except (Rejected, ValidationError, DispatchError) as error:
+            if op.internal and isinstance(error, Rejected) and error.status == abi.INVALID:
+                return False  # it may count on checks that the op which calls it makes
             return f"the {keyword} rule does not run: {error}"
-        verdicts.append(can_tell and probe.judge(direction, claimed))
         if verdicts[-1]:
             return verdicts[-1]
     return None if None in verdicts else False
@@ -82,9 +84,9 @@ class _Probe:
 
         self.moved = live(op.inputs, keyword == "grad")
         self.watched = live(op.outputs, keyword == "tangent")
-        self._weights = self._random(self.watched)
+        self._weights = self.random(self.watched)
 
-    def _random(self, tensors: list[m.Tensor]) -> _Tensors:
+    def random(self, tensors: list[m.Tensor]) -> _Tensors:
         def like(array: Array) -> Array:
             real, imaginary = self._rng.standard_normal((2, *array.shape))
             drawn = real + 1j * imaginary if array.dtype.kind == "c" else real
@@ -100,32 +102,58 @@ class _Probe:
             return None
         return items if tensor.variadic else items[0]
 
-    def claim(self, group: list[m.Tensor]) -> tuple[_Tensors, _Tensors]:
-        """A direction to move `group` in, and the derivatives that the rules give."""
-        op, direction = self._op, self._random(group)
+    def claim(self, group: list[m.Tensor], direction: _Tensors) -> _Tensors:
+        """The derivatives that the rules give when `group` moves."""
+        op = self._op
         backward = self._keyword == "grad"
         seeds, targets = (self._weights, group) if backward else (direction, self.watched)
         tensors = (*op.inputs, *op.outputs)
         values = self._values | {t.name: map_tensors(info, self._values[t.name]) for t in tensors}
         given = {t.name: map_tensors(info, self._nest(t, seeds, False)) for t in tensors}
-        found = self._rules.run([t.name for t in targets], values, given, _Algebra(self._run))
-        return direction, {
+        found = self._rules.run([t.name for t in targets], values, given, Algebra(self._run))
+        return {
             label: widened(y.tensor) for t in targets for label, y in labelled(t, found[t.name])
         }
 
-    def judge(self, direction: _Tensors, claimed: _Tensors) -> str | bool | None:
+    def judge(
+        self, group: list[m.Tensor], direction: _Tensors, claimed: _Tensors
+    ) -> str | bool | None:
         """Wrong only if it is so at every step size, each with what its own doubt allows."""
+        compare = self._backward if self._keyword == "grad" else self._forward
         problem: str | bool = False
+        wobble = {label: np.zeros(y.shape) for label, y in claimed.items()}
         for divisor in (1, 4, 16):
             measured = self._measure(direction, self.epsilon ** (1 / 3) / divisor)
             if measured is None:
                 return False
-            compare = self._backward if self._keyword == "grad" else self._forward
-            found = compare(direction, claimed, *measured)
+            if divisor == 4:
+                wobble = self._wobble(group, direction, claimed)
+            found = compare(direction, claimed, wobble, *measured)
             if found is None:
                 return None
             problem = problem or found
         return problem
+
+    def _wobble(self, group: list[m.Tensor], direction: _Tensors, claimed: _Tensors) -> _Tensors:
+        """The rules' own rounding error, as far as it shows when the inputs' last bits change."""
+
+        def nudged(x: Array) -> Array:
+            factors = 1 + self._rng.integers(-8, 9, x.shape) * self.epsilon
+            return np.asarray(widened(x) * factors).astype(x.dtype) if is_float(x) else x
+
+        op, arguments = self._op, self._call.arguments
+        wobble = {label: np.zeros(y.shape) for label, y in claimed.items()}
+        for _ in range(_NUDGES):
+            moved = {t.name: map_tensors(nudged, arguments[t.name]) for t in op.inputs}
+            call = Call(op.name, arguments | moved)
+            for label, y in (
+                _Probe(self._run, op, call, self._run(call), self._keyword)
+                .claim(group, direction)
+                .items()
+            ):
+                if y.shape == claimed[label].shape:
+                    wobble[label] = np.fmax(wobble[label], 4 * np.abs(y - claimed[label]))
+        return wobble
 
     def _measure(self, direction: _Tensors, step: float) -> tuple[_Tensors, _Tensors] | None:
         """Central differences of the watched outputs, and how far off each element may be."""
@@ -152,10 +180,15 @@ class _Probe:
         return (slopes, doubts) if any(slope.size for slope in slopes.values()) else None
 
     def _forward(
-        self, direction: _Tensors, claimed: _Tensors, slopes: _Tensors, doubts: _Tensors
+        self,
+        direction: _Tensors,
+        claimed: _Tensors,
+        wobble: _Tensors,
+        slopes: _Tensors,
+        doubts: _Tensors,
     ) -> str | None:
         for label, slope in slopes.items():
-            wrong = np.asarray(~(np.abs(claimed[label] - slope) <= doubts[label]))
+            wrong = np.asarray(~(np.abs(claimed[label] - slope) <= doubts[label] + wobble[label]))
             if wrong.any():
                 at = wrong.argmax()
                 return (
@@ -166,7 +199,12 @@ class _Probe:
         return None
 
     def _backward(
-        self, direction: _Tensors, claimed: _Tensors, slopes: _Tensors, doubts: _Tensors
+        self,
+        direction: _Tensors,
+        claimed: _Tensors,
+        wobble: _Tensors,
+        slopes: _Tensors,
+        doubts: _Tensors,
     ) -> str | None:
         """dot(gradient, v) must be dot(g, J v)."""
 
@@ -177,84 +215,10 @@ class _Probe:
         seen = sum(term.sum() for term in terms(self._weights, slopes))
         allowed = sum((np.abs(widened(g)) * doubts[k]).sum() for k, g in self._weights.items())
         allowed += 16 * self.epsilon * sum(np.abs(t).sum() for t in terms(direction, claimed))
+        allowed += sum(np.abs(t).sum() for t in terms(direction, wobble))
         if np.isfinite(said) and abs(said - seen) <= allowed:
             return None
         return (
             f"along a random direction, the gradient of {', '.join(direction)} gives the slope "
             f"{said:.6g}, but finite differences give {seen:.6g}"
         )
-
-
-def _narrow(x: Array, axis: int, start: int, length: int) -> Array:
-    start += x.shape[axis] * (start < 0)
-    return np.take(x, np.arange(start, start + length), axis)
-
-
-def _sum_to(x: Array, shape: list[int]) -> Array:
-    np.broadcast_to(np.empty(shape), x.shape)  # raises unless it is a sum of that kind
-    padded = [1] * (x.ndim - len(shape)) + shape
-    axes = tuple(i for i, size in enumerate(padded) if size == 1)
-    return np.reshape(x.sum(axes, keepdims=True), shape)
-
-
-_FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "+": operator.add,
-    "-": operator.sub,
-    "*": operator.mul,
-    "/": operator.truediv,
-    "negate": operator.neg,
-    "matmul": np.matmul,
-    "transpose": np.swapaxes,
-    "conj": np.conj,
-    "reshape": np.reshape,
-    "broadcast_to": np.broadcast_to,
-    "narrow": _narrow,
-    "sum_to": _sum_to,
-    "cast": lambda x, _: x,
-}
-
-
-class _Algebra:
-    holds = staticmethod(bool)
-
-    def __init__(self, run: Caller) -> None:
-        self._run = run
-
-    def call(self, op: str, args: list[Any]) -> Any:
-        package = self._run.package
-        called, count = package.ops[op], len(package.ops[op].inputs)
-        plain = [map_tensors(lambda x: dense(x.tensor), arg) for arg in args[:count]] + args[count:]
-        if called.is_view:
-            views = call_view(package, op, *plain)
-            results = list(views) if len(called.outputs) > 1 else [views]
-        else:
-            names = [param.name for param in called.params]
-            result = self._run(Call(op, dict(zip(names, plain, strict=True))))
-            results = [result.nested(output) for output in called.outputs]
-        results = [map_tensors(info, y) for y in results]
-        return results[0] if len(results) == 1 else tuple(results)
-
-    def apply(self, function: str, args: list[Any]) -> TensorInfo:
-        given = [arg.tensor for arg in args if isinstance(arg, TensorInfo)]
-        wide = [widened(arg.tensor) if isinstance(arg, TensorInfo) else arg for arg in args]
-        try:
-            result = np.asarray(_FUNCTIONS[function](*wide))
-        except (ValueError, IndexError, TypeError) as error:
-            raise ValidationError(f"{function}: {error}") from None
-        dtype = args[1] if function == "cast" else _promoted(given, result)
-        result = result if dtype.startswith("complex") else result.real
-        return info(result.astype(dtype_named(dtype)))
-
-    def zeros(self, like: TensorInfo) -> TensorInfo:
-        return info(np.zeros(like.shape, dtype_named(like.dtype)))
-
-
-def _promoted(given: list[Array], result: Array) -> str:
-    """As in the frameworks, where ints and Python's numbers never widen a float."""
-    floats = {array.dtype.name for array in given if is_float(array)}
-    if not floats:
-        return "float32" if is_float(result) else str(result.dtype.name)
-    if len(floats) == 1:
-        return floats.pop()
-    names = (name if EPSILON[name] <= EPSILON["float32"] else "float32" for name in floats)
-    return np.result_type(*names).name

@@ -17,7 +17,10 @@ from opweld.spec.diagnostics import suggest
 
 FILE = "opweld_checks.py"
 # Those that a correct op can fail by design. Memory faults and crashes cannot be waived.
-WAIVABLE = ("repeat", "layout", "isa", "reference", "grad", "tangent", "batch", "hosts", "fork")
+WAIVABLE = (
+    *("repeat", "layout", "isa", "tunable", "reference"),
+    *("grad", "tangent", "batch", "hosts", "fork"),
+)
 _KINDS = ("inputs", "reference", "tolerance", "skip")
 
 

@@ -24,9 +24,9 @@ from opweld.hosts.arguments import map_tensors, normalise
 from opweld.spec import model as m
 from opweld.spec.read import read_package, read_schema
 from opweld.spec.values import Refusal
-from opweld.verify.agreement import HOSTS
 from opweld.verify.arrays import dense
 from opweld.verify.cases import labelled
+from opweld.verify.frameworks import HOSTS
 from opweld.verify.guarded import THREADS, Call
 from opweld.verify.results import Options, Report
 from opweld.verify.session import Target, op_named
@@ -117,7 +117,8 @@ def _sanitized(project: Project, environment: dict[str, str]) -> Project:
         flags=(*project.settings.flags, "-O1", "-g1", "-fno-omit-frame-pointer", *_SANITIZE),
         link_flags=(*project.settings.link_flags, *_SANITIZE, *["-shared-libasan"] * clang),
     )
-    return project._replace(settings=settings)
+    sources = tuple(path for path in project.sources if path not in project.cuda_sources)
+    return project._replace(sources=sources, settings=settings)
 
 
 def _given_call(package: m.Package, name: str, given: Mapping[str, Any]) -> Call:

@@ -97,9 +97,10 @@ class Fenced:
         if self._low <= at < self._high:
             return f"a gap between the elements of {self.label}"
         size = self.array.itemsize
-        if at < self._low:
-            return f"memory {-((at - self._low) // size)} element(s) before {self.label}"
-        return f"memory {(at - self._high) // size + 1} element(s) past the end of {self.label}"
+        before = at < self._low
+        count = (self._low - 1 - at if before else at - self._high) // size + 1
+        unit = ("element" if size > 1 else "byte") + "s" * (count > 1)
+        return f"memory {count} {unit} {'before' if before else 'past the end of'} {self.label}"
 
     def release(self) -> None:
         _live.discard(self)

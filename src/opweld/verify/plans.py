@@ -74,11 +74,15 @@ class Planner:
         start = {Key("rank", name): 1 + self._rng.randrange(2) for name in ("...", first)}
         return self._solver.solve(self._rng, key, {}, start, most=2 * RUNGS[-1])
 
-    def grown(self, key: tuple[str, ...], turn: int, elements: int) -> Case:
+    def grown(
+        self, key: tuple[str, ...], turn: int, elements: int, like: Case | None = None
+    ) -> Case:
         """Just over `elements`, most of them along one size. `turn` says which: first, last, ..."""
         rng, first = self._rng, self._op.inputs[0].name
         start: dict[Key, Any] = {Key("rank", "..."): 1, Key("rank", first): 2}
         start |= {Key("count", tensor.name): 1 + tensor.variadic for tensor in self._op.inputs}
+        if like:  # the attributes may decide how long a call takes
+            start |= {k: v for k, v in like.choices.items() if k.kind == "attr"}
         case = self._solver.solve(rng, key, {}, start, most=2 * RUNGS[-1])
         if not case.sizes:
             raise NoValidCall("all of its sizes are fixed")

@@ -54,7 +54,7 @@ class AttrPool:
         plain = attr.type.innermost.members or _PLAIN[kind]
         if kind == "string" and (named or isinstance(attr.default, str)):
             plain = (attr.default,) if isinstance(attr.default, str) else ()
-        self._items = [*plain, *named]
+        self._items = [*attr.tunable] or [*plain, *named]
 
     def draw(self, rng: random.Random, hints: Sequence[int] = ()) -> Any:
         """`hints` are numbers that a broken rule has just met."""

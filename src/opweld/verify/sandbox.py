@@ -16,6 +16,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any
 
 from opweld._errors import Error
@@ -24,9 +25,9 @@ from opweld.verify.results import Finding
 _PR_SET_PDEATHSIG = 1
 _SA_SIGINFO = 4
 _SHOWN_LINES = 14
-# What a child shares with its parent: its deadline and limit, then what it is doing and what it
-# learned of a bad address.
-_BOARD = struct.Struct("dd512p512p")
+# What a child shares with its parent: its deadline and limit, its CPU time at the start, what it
+# is doing, and what it learned of a bad address.
+_BOARD = struct.Struct("ddd512p512p")
 _libc = c.CDLL(None, use_errno=True)
 _board: mmap.mmap | None = None  # set in a child
 _handlers: list[Any] = []
@@ -46,8 +47,8 @@ class Sandbox:
         try:
             self._pipe.send((method, args))
             while not self._pipe.poll(0.05):
-                deadline, limit, doing, _ = _BOARD.unpack(self._shared)
-                if 0 < deadline < time.monotonic():
+                deadline, limit, used, doing, _ = _BOARD.unpack(self._shared)
+                if 0 < deadline < time.monotonic() and not self._is_starved(used + limit):
                     self.stop()
                     raise Finding("hang", f"{_text(doing)} did not end within {limit:g} s")
             raised, value = self._pipe.recv()
@@ -57,6 +58,16 @@ class Sandbox:
             self.stop()  # whatever went wrong may have damaged it
             raise value
         return value
+
+    def _is_starved(self, allowed: float) -> bool:
+        """Whether it wants a CPU and has not had its due, as on a busy machine."""
+        states = []
+        for task in Path(f"/proc/{self._child}/task").glob("*"):
+            with suppress(OSError):
+                states.append((task / "stat").read_text().rpartition(")")[2].split()[0])
+        fields = Path(f"/proc/{self._child}/stat").read_text().rpartition(")")[2].split()
+        used = (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+        return "R" in states and used < allowed
 
     def stop(self) -> None:
         if self._child is not None:
@@ -74,7 +85,7 @@ class Sandbox:
 
     def _death(self) -> Finding:
         status, output = self._reap()
-        _, _, doing, address = _BOARD.unpack(self._shared)
+        *_, doing, address = _BOARD.unpack(self._shared)
         lines = output.splitlines()
         marks = [
             i for i, s in enumerate(lines) if re.search(r"ERROR: \w+Sanitizer|runtime error:", s)
@@ -142,12 +153,14 @@ def watched(doing: str, seconds: float) -> Iterator[None]:
     if _board is None or _BOARD.unpack(_board)[0]:
         yield
         return
-    _BOARD.pack_into(_board, 0, time.monotonic() + seconds, seconds, doing.encode(), b"")
+    _BOARD.pack_into(
+        _board, 0, time.monotonic() + seconds, seconds, time.process_time(), doing.encode(), b""
+    )
     try:
         yield
     finally:
         # Damage to the heap shows only later.
-        _BOARD.pack_into(_board, 0, 0, 0, f"after {doing}, the process".encode(), b"")
+        _BOARD.pack_into(_board, 0, 0, 0, 0, f"after {doing}, the process".encode(), b"")
 
 
 def explain_bad_addresses(describe: Callable[[int], str | None]) -> None:
@@ -161,7 +174,7 @@ def explain_bad_addresses(describe: Callable[[int], str | None]) -> None:
     def handler(_signal: int, info: Any, _context: int) -> None:
         assert _board is not None
         found = describe(info[2]) or ""  # si_addr
-        _BOARD.pack_into(_board, 0, *_BOARD.unpack(_board)[:3], found.encode())
+        _BOARD.pack_into(_board, 0, *_BOARD.unpack(_board)[:-1], found.encode())
         signal_default = struct.pack("P128xiP", 0, 0, 0)
         _libc.sigaction(signal.SIGSEGV, signal_default, None)
         os.kill(os.getpid(), signal.SIGSEGV)

@@ -25,9 +25,9 @@ from opweld.verify.results import Failure, Finding, OpReport, Options, Report
 from opweld.verify.sandbox import Sandbox
 
 _SHRINK_STEPS, _SHRINK_SECONDS = 300, 20
-_QUICK = 0.02  # seconds. The next rung may cost 64 times as much, if the op is quadratic.
+_QUICK = 0.008  # seconds. The next rung may cost 64 times as much, if the op is quadratic.
 _PER_HOST = 8
-_RULES = frozenset({"refusal", "grad", "tangent", "batch", "fork"})
+_RULES = frozenset({"refusal", "grad", "tangent", "batch", "tunable", "fork"})
 
 
 class Target(NamedTuple):
@@ -83,6 +83,16 @@ class Session:
                 self.report.skip(None, "isa", f"{isa}: {FILE} has loaded the {loaded} kernels")
                 self._isas.pop(isa).stop()
         self.report.isas = list(self._isas)
+        for host, sandbox in list(self._hosts.items()):
+            try:
+                problem = sandbox.call("problem")
+            except Finding as finding:
+                problem = finding.message
+            if problem and self._options.hosts is not None:
+                raise SetupError(problem)
+            if problem:
+                self.report.skip(None, "hosts", problem)
+                self._hosts.pop(host).stop()
         return list(kernels)
 
     def run(self) -> None:
@@ -125,16 +135,16 @@ class Session:
                     self._examine(call, tally, skipped, list(self._hosts) * (i % stride == 0))
                     done[trial.case.dtypes] += 1
             for turn in range(-(-count // 40) * bool(done)):
-                skipped = {"refusal"}
+                skipped, case = {"refusal"}, None
                 for elements in RUNGS:
                     try:
-                        case = planner.grown(list(done)[turn % len(done)], turn, elements)
+                        case = planner.grown(list(done)[turn % len(done)], turn, elements, case)
                     except NoValidCall:
                         break
                     if not (call := self._call(op, trial := planner.filled(case, plain=True))):
                         break
                     outcome = self._examine(call, tally, skipped)
-                    if outcome.reference_seconds > 2 * _QUICK:
+                    if outcome.reference_seconds > 4 * _QUICK:
                         skipped.add("reference")
                     if outcome.seconds > _QUICK and elements != RUNGS[-1]:
                         tally.slow = True

@@ -197,6 +197,10 @@ void never_allocates(Context& ctx, In<float> x, opweld::Unsized<float> y) {
   }
 }
 
+void wrong_tile(Context&, In<float> x, Out<float> y, const planted::WrongTileAttrs& attrs) {
+  for (int64_t i = 0; i < x.numel() / attrs.tile * attrs.tile; ++i) y[i] = 2 * x[i];
+}
+
 OPWELD_KERNEL(IgnoresStrides, CPU, STRIDED, ignores_strides);
 OPWELD_KERNEL(NoZeroStride, CPU, STRIDED, no_zero_stride);
 OPWELD_KERNEL(DropsOffset, CPU, CONTIGUOUS, drops_offset);
@@ -228,3 +232,4 @@ OPWELD_KERNEL(NarrowAttr, CPU, CONTIGUOUS, narrow_attr);
 OPWELD_KERNEL(MaskedSoftmax, CPU, CONTIGUOUS, masked_softmax);
 OPWELD_KERNEL(HidesNan, CPU, CONTIGUOUS, hides_nan);
 OPWELD_KERNEL(NeverAllocates, CPU, CONTIGUOUS, never_allocates);
+OPWELD_KERNEL(WrongTile, CPU, CONTIGUOUS, wrong_tile);

@@ -1,0 +1,109 @@
+"""Op packages that pip has installed, found through their entry points."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING, Any
+
+from opweld._errors import BuildError, DispatchError, SetupError
+from opweld.api import library
+
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoint
+
+    from opweld.doctor.op_names import OpName
+
+# An entry's name is a spec's package, and its object is the Library. Wheels hold this for good.
+GROUP = "opweld.packages"
+_BUILT_IN = "opweld_ops"
+
+
+def register_installed(
+    host: str, *args: Any, model: str | os.PathLike[str] | None = None
+) -> list[library.Library]:
+    """Registers the installed op packages and the built-in ops, as `Library.register` does.
+
+    Call it before loading a saved model. Given the `model`'s file, it takes only the packages
+    that the model calls, libraries that are already loaded among them. It then raises if Paddle or
+    JAX would miss one, or if a package lacks an op or is too old. Returns the libraries.
+    """
+    from importlib.metadata import entry_points
+
+    from opweld import hosts
+
+    hosts.adapter(host)  # so that a wrong name is an error even if there is nothing to register
+    entries: dict[str, list[EntryPoint]] = {_BUILT_IN: []}
+    for entry in entry_points(group=GROUP):
+        entries.setdefault(entry.name, []).append(entry)
+    if model is None:
+        found = [_load(name, entries[name]) for name in sorted(entries)]
+    else:
+        found = _needed_by(os.fsdecode(model), host, entries)
+    for each in found:
+        each.register(host, *args)
+    return found
+
+
+def _load(name: str, entries: list[EntryPoint]) -> library.Library:
+    if not entries:
+        from opweld import __path__ as folders
+
+        return library.load(os.path.join(folders[0], "ops", f"lib{_BUILT_IN}.so"))
+    owners = " and ".join(sorted(entry.dist.name if entry.dist else "?" for entry in entries))
+    if len(entries) > 1:
+        raise DispatchError(f"{owners} each have the op package {name}; uninstall one")
+    try:
+        found = entries[0].load()
+    except (ImportError, AttributeError) as error:
+        raise BuildError(f"the ops of {owners} do not load: {error}; install it again") from error
+    if not isinstance(found, library.Library):
+        raise BuildError(f"the ops of {owners} do not load: {entries[0].value} is no Library")
+    return found
+
+
+def _needed_by(path: str, host: str, entries: dict[str, list[EntryPoint]]) -> list[library.Library]:
+    from opweld.doctor.models import read_model
+
+    # Paddle names a model by the stem of its files.
+    suffixes = ("", ".json", ".pdmodel") if host == "paddle" else ("",)
+    file = next((path + suffix for suffix in suffixes if os.path.isfile(path + suffix)), None)
+    if file is None:
+        raise SetupError(f"cannot read {path}: there is no such file")
+    model = read_model(file)
+    if model is None or model.host != host:
+        other = f"; it is for {model.host}" if model else ""
+        raise SetupError(f"{file} is not a saved model of {host}{other}")
+    if not model.ops and "pickle" in model.format:  # it does not say what it needs
+        return [_load(name, entries[name]) for name in sorted(entries)]
+
+    known = {each._package.name: each for each in library._loaded.values()}
+    needed: dict[str, library.Library] = {}
+    for op in model.ops:
+        # Paddle's names spell "_grad" as "_Grad".
+        spelled = {n.replace("_grad", "_Grad"): n for n in (*entries, *known) if host == "paddle"}
+        name = spelled.get(op.namespace, op.namespace)
+        if name not in known and name in entries:
+            known[name] = _load(name, entries[name])
+        if name in known:
+            needed[name] = known[name]
+            _check_has(known[name], op, file)
+        elif name and host in ("paddle", "jax"):
+            # In the other hosts a name does not tell that it is ours, and they say what they miss.
+            raise DispatchError(
+                f"{file} calls {name}.{op.name}, but no installed package has the ops of {name}; "
+                f"install it, or load it first. Installed: {', '.join(sorted(entries))}"
+            )
+    return list(needed.values())
+
+
+def _check_has(found: library.Library, called: OpName, file: str) -> None:
+    package = found._package
+    where = f"{file} calls {package.name}.{called.name}"
+    op = next((o for o in package.ops.values() if called.is_opweld_op(package.name, o.name)), None)
+    if op is None:
+        raise DispatchError(f"{where}, which {package.origin} does not have; upgrade the package")
+    if (called.version or 0) > op.version:
+        raise DispatchError(
+            f"{where} in version {called.version}, but {package.origin} has version {op.version}; "
+            "upgrade the package"
+        )
