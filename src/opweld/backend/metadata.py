@@ -1,0 +1,74 @@
+"""What a project is called and needs, from its pyproject.toml if it has one."""
+
+from __future__ import annotations
+
+import re
+import tomllib
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from packaging.requirements import Requirement
+from pyproject_metadata import ConfigurationError, StandardMetadata
+
+from opweld._errors import BuildError
+from opweld._version import __version__
+from opweld.api.installed import GROUP
+from opweld.build.scaffold import TAKEN_MODULES
+from opweld.spec.source import Undecodable, decode
+
+FILE = "pyproject.toml"
+UNVERSIONED = "0.0.0"
+
+
+class Distribution(NamedTuple):
+    core: StandardMetadata
+    package: str  # the spec's
+    module: str  # what to import
+
+    @property
+    def stem(self) -> str:
+        return f"{self.core.canonical_name.replace('-', '_')}-{self.core.version}"
+
+    def entry_points(self) -> str:
+        groups = {"console_scripts": self.core.scripts, "gui_scripts": self.core.gui_scripts}
+        groups |= self.core.entrypoints
+        groups[GROUP] = {**groups.get(GROUP, {}), self.package: f"{self.module}:_library"}
+        return "\n".join(
+            f"[{group}]\n" + "".join(f"{name} = {value}\n" for name, value in entries.items())
+            for group, entries in groups.items()
+            if entries
+        )
+
+
+def read_distribution(root: Path, package: str) -> Distribution:
+    path = root / FILE
+    try:
+        document = tomllib.loads(decode(str(path), path.read_bytes()).text) if path.exists() else {}
+        document.setdefault("project", {"name": package.rstrip("_"), "version": UNVERSIONED})
+        core = StandardMetadata.from_pyproject(document, root, allow_extra_keys=False)
+    except (OSError, Undecodable, ValueError, ConfigurationError) as error:
+        raise BuildError(f"{path}: {error}") from None
+    if core.dynamic:
+        raise BuildError(
+            f"{path}: opweld computes no metadata; write out {', '.join(core.dynamic)}"
+        )
+    # An older opweld may not know the library's format. The author's own bounds hold besides.
+    needed = Requirement(f"opweld>={__version__}")
+    core.dependencies = [*(r for r in core.dependencies if r != needed), needed]
+    return Distribution(core, package, _module(path, document, package))
+
+
+def _module(path: Path, document: dict[str, Any], package: str) -> str:
+    tools = document.get("tool", {})
+    table = tools.get("opweld", {}) if isinstance(tools, dict) else None
+    if not isinstance(table, dict) or table.keys() - {"module"}:
+        raise BuildError(f"{path}: [tool.opweld] has only the key 'module', got {table!r}")
+    module = table.get("module", package)
+    if not (isinstance(module, str) and re.fullmatch(r"[A-Za-z_]\w*", module, re.ASCII)):
+        raise BuildError(f"{path}: module must be one Python name, got {module!r}")
+    if module in TAKEN_MODULES:
+        raise BuildError(
+            f"{path}: `import {module}` already means something else; "
+            f'set module = "{module}_kernels" under [tool.opweld]'
+        )
+    return module

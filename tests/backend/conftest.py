@@ -1,0 +1,13 @@
+import json
+
+import pytest
+from support import EXAMPLES, opweld_command
+
+
+@pytest.fixture(scope="session")
+def demo_wheel(tmp_path_factory):
+    """What `opweld wheel --json` says of the rescale example."""
+    folder = tmp_path_factory.mktemp("wheel")
+    done = opweld_command("wheel", EXAMPLES / "rescale", "-o", folder, "--json")
+    assert done.returncode == 0, done.stdout + done.stderr
+    return json.loads(done.stdout)
