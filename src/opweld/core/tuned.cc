@@ -55,12 +55,12 @@ uint64_t build_of(Tuned& tuned, const Kernel& kernel) {
   return hash;
 }
 
-// The sizes that round up to one power of two.
+// A power of two has a class to itself, because caches treat it unlike its neighbours.
 template <class Out>
 void write_size(Out& out, int64_t size) {
-  if (size <= 2) return void(out << size);
-  const uint64_t half = uint64_t(1) << (63 - __builtin_clzll(size - 1));
-  out << half + 1 << ".." << 2 * half;
+  if (size <= 4 || (size & (size - 1)) == 0) return void(out << size);
+  const uint64_t below = uint64_t(1) << (63 - __builtin_clzll(size));
+  out << below + 1 << ".." << 2 * below - 1;
 }
 
 template <class Out>
