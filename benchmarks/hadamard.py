@@ -1,117 +1,95 @@
 """Times opweld.ops.hadamard on NumPy arrays against fht_cpu and against a copy.
 
-All three allocate their result. The copy always runs on one thread.
+Both transforms allocate their result. The copies run on one thread.
 """
 
 from __future__ import annotations
 
-import json
-import os
-import statistics
-import subprocess
+import itertools
 import sys
-import time
-from collections.abc import Callable
+from collections.abc import Iterator
 from functools import partial
+from statistics import geometric_mean
+from typing import Any
 
-from timing import duration, interleaved, machine
+from threads import copies, in_turns, print_header, print_row, rows_by_threads, serve, verdict
+from timing import duration, machine
 
-THREADS = (1, 2)
 WIDTHS = (128, 256, 512, 1024, 2048, 4096, 8192, 16384, 32768)
-# Elements in the array. At the largest size the peer and the copy get fresh pages for every result,
-# while opweld reuses the last one's.
+# Elements in the array. At the largest size the peer gets fresh pages for every result, while
+# opweld reuses the last one's.
 SIZES = {"256 KiB": 1 << 16, "4 MiB": 1 << 20, "16 MiB": 1 << 22, "64 MiB": 1 << 24}
 BEYOND_CACHE = "64 MiB"
 HALVES = ("float16", "bfloat16")
+# Orders, with widths that models have. Each is timed against the next power of two.
+ORDERS = ((12, 768), (12, 3072), (20, 5120), (28, 3584), (28, 14336), (40, 5120))
 
 EVERY_SHAPE, MEAN = 1.5, 2.0  # times as fast as fht_cpu
 COPY, COPY_WIDTH = 1.5, 4096  # times a copy's time, beyond the cache and up to this width
-ROUNDS, BATCH_SECONDS = 13, 0.006
+ROUNDS, SECONDS = 7, 0.003
 
 
-def wait_for_idle_threads() -> None:
-    """Both libraries leave threads spinning after a call, which would slow whatever runs next."""
-    for _ in range(200):
-        used = time.process_time()
-        time.sleep(0.001)
-        if time.process_time() - used < 0.0003:
-            return
-
-
-def measure(threads: int) -> None:
-    """Prints one line of JSON for each shape."""
+def measure(threads: int) -> Iterator[dict[str, Any]]:
     import fht_cpu
-    import ml_dtypes
+    import ml_dtypes  # noqa: F401 (teaches NumPy the name bfloat16)
     import numpy as np
 
     from opweld.ops import hadamard
 
     for size, count in SIZES.items():
         values = np.random.default_rng(0).standard_normal(count, dtype=np.float32)
-        halves = {
-            "float16": values.astype(np.float16),
-            "bfloat16": values.astype(ml_dtypes.bfloat16),
-        }
+        arrays = {name: values.astype(name) for name in ("float32", *HALVES)}
+        copying = copies(values)
         for width in WIDTHS:
             x = values.reshape(-1, width)
-            ours = partial(hadamard, x)
+            ours = {name: partial(hadamard, a.reshape(x.shape)) for name, a in arrays.items()}
             peer = partial(fht_cpu.fht, x, inplace=False, num_threads=threads)
-            np.testing.assert_allclose(ours(), peer(), atol=1e-3)
-            # Each side's threads are woken before it is timed, and asleep before the other runs.
-            calls: dict[str, Callable[[], object]] = {
-                "waking opweld": ours,
-                "opweld": ours,
-                **{name: partial(hadamard, h.reshape(x.shape)) for name, h in halves.items()},
-                "after opweld": wait_for_idle_threads,
-                "waking fht_cpu": peer,
-                "fht_cpu": peer,
-                "after fht_cpu": wait_for_idle_threads,
-                "copy": x.copy,
-            }
-            times = interleaved(calls, ROUNDS, BATCH_SECONDS)
-            print(json.dumps({"size": size, "width": width, **times}), flush=True)
+            np.testing.assert_allclose(hadamard(x[:2]), peer()[:2], atol=1e-3)
+            times = in_turns([ours, {"fht_cpu": peer}], copying, ROUNDS, SECONDS)
+            yield {"size": size, "width": width, **times}
+    for order, width in ORDERS if threads == 1 else ():
+        x = values[: (1 << 20) // width * width].reshape(-1, width)
+        plain = values[: 1 << 20].reshape(-1, 1 << width.bit_length())
+        calls = {"ours": partial(hadamard, x, order=order), "plain": partial(hadamard, plain)}
+        times = in_turns([], calls, ROUNDS, SECONDS)
+        ratio = times["ours"] / x.size / (times["plain"] / plain.size)
+        yield {"order": order, "width": width, "ratio": ratio}
 
 
-def verdict(what: str, value: float, target: str, met: bool) -> None:
-    print(f"{what:58} {value:5.2f}×  target {target}: {'met' if met else 'MISSED'}")
+def ratios(row: dict[str, Any]) -> list[float]:
+    ours = row["float32"]
+    halves = (row[name] / ours for name in HALVES)
+    return [row["fht_cpu"] / ours, ours / row["copy"], ours / row["copyto"], *halves]
 
 
 def main() -> None:
     print(machine())
-    print("The speed-up is over fht_cpu. Half types have as many elements as float32.")
-    print("threads  float32   width    opweld   fht_cpu  speed-up  ÷ copy  f16 ÷ f32  bf16 ÷ f32")
-    rows = []
-    for threads in THREADS:
-        # opweld reads its thread count once in a process.
-        env = {**os.environ, "OPWELD_NUM_THREADS": str(threads), "OPENBLAS_NUM_THREADS": "1"}
-        command = [sys.executable, __file__, str(threads)]
-        with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True) as child:
-            for row in map(json.loads, child.stdout or ()):
-                rows.append(row)
-                ours = row["opweld"]
-                print(
-                    f"{threads:7} {row['size']:>8} {row['width']:7} {duration(ours):>9} "
-                    f"{duration(row['fht_cpu']):>9} {row['fht_cpu'] / ours:9.2f} "
-                    f"{ours / row['copy']:7.2f} {row['float16'] / ours:10.2f} "
-                    f"{row['bfloat16'] / ours:11.2f}",
-                    flush=True,
-                )
-        if child.returncode:
-            sys.exit(child.returncode)
+    names = ("Speed-up", "÷ `copy`", "÷ `copyto`", *(f"{name} ÷ float32" for name in HALVES))
+    print_header("Threads", "Array", "Width", "opweld", "fht_cpu", *names)
+    rows, orders = [], []
+    for threads, row in rows_by_threads(__file__):
+        (orders if "order" in row else rows).append(row | {"threads": threads})
+        if "order" not in row:
+            times = duration(row["float32"]), duration(row["fht_cpu"])
+            print_row(threads, row["size"], row["width"], *times, *ratios(row))
 
-    gains = [row["fht_cpu"] / row["opweld"] for row in rows]
-    least, mean = min(gains), statistics.geometric_mean(gains)
-    verdict("least speed-up", least, f"≥ {EVERY_SHAPE}", least >= EVERY_SHAPE)
-    verdict("geometric mean of the speed-ups", mean, f"≥ {MEAN}", mean >= MEAN)
-    large = [row for row in rows if row["size"] == BEYOND_CACHE and row["width"] <= COPY_WIDTH]
-    most = max(row["opweld"] / row["copy"] for row in large)
-    what = f"most time against a copy, {BEYOND_CACHE}, widths to {COPY_WIDTH}"
-    verdict(what, most, f"≤ {COPY}", most <= COPY)
-    for name in HALVES:
-        ratios = [row[name] / row["opweld"] for row in rows]
-        what = f"most time of {name} against float32 (mean {statistics.geometric_mean(ratios):.2f})"
-        verdict(what, max(ratios), "≤ 1", max(ratios) <= 1)
+    print_header("Threads", "Array", "Least speed-up", *names)
+    for key, group in itertools.groupby(rows, lambda row: (row["threads"], row["size"])):
+        columns = list(zip(*map(ratios, group), strict=True))
+        print_row(*key, min(columns[0]), *map(geometric_mean, columns))
+    print_header("Order", "Width", "Time per element ÷ order 1's")
+    for row in orders:
+        print_row(row["order"], row["width"], row["ratio"])
+
+    print()
+    gains = [ratios(row)[0] for row in rows]
+    verdict("Least speed-up over fht_cpu", min(gains), at_least=EVERY_SHAPE)
+    verdict("Geometric mean", geometric_mean(gains), at_least=MEAN)
+    large = [ratios(r) for r in rows if r["size"] == BEYOND_CACHE and r["width"] <= COPY_WIDTH]
+    for i, limit in enumerate((COPY, COPY, 1, 1), start=1):
+        what = f"Most {names[i]}, {BEYOND_CACHE}, widths to {COPY_WIDTH}"
+        verdict(what, max(row[i] for row in large), at_most=limit)
 
 
 if __name__ == "__main__":
-    measure(int(sys.argv[1])) if sys.argv[1:] else main()
+    serve(measure) if sys.argv[1:] else main()

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-from threads import in_turns, rows_by_threads, serve, verdict
+from threads import in_turns, print_header, print_row, rows_by_threads, serve, verdict
 from timing import duration, machine
 
 SHAPES = (
@@ -64,24 +64,20 @@ def measure(threads: int) -> Iterator[dict[str, Any]]:
         exact = torch.softmax(torch.from_numpy(x).double(), axis).numpy()
         errors = {name: abs(np.asarray(call()) / exact - 1).max() for name, call in calls.items()}
         assert max(errors.values()) < 1e-3, errors
-        times = in_turns([*({name: call} for name, call in calls.items()), {"copy": x.copy}], 7)
+        times = in_turns([{name: call} for name, call in calls.items()], {"copy": x.copy}, 7)
         error = float(errors["opweld"] / errors["torch"])
         yield {"shape": f"{shape}, axis {axis}", "error": error, **times}
 
 
 def main() -> None:
-    print(machine(), end="\n\n")
-    names = ["Threads", "Shape", "opweld", *PEERS, "Speed-up", "÷ copy", "Error ÷ torch's"]
-    print("|", " | ".join(names), "|\n" + "|---" * len(names) + "|")
+    print(machine())
+    print_header("Threads", "Shape", "opweld", *PEERS, "Speed-up", "÷ `copy`", "Error ÷ torch's")
     gains = []
     for threads, row in rows_by_threads(__file__):
         gains.append(min(row[name] for name in PEERS) / row["opweld"])
-        times = " | ".join(duration(row[name]) for name in ("opweld", *PEERS))
-        print(
-            f"| {threads} | {row['shape']} | {times} | {gains[-1]:.2f} | "
-            f"{row['opweld'] / row['copy']:.2f} | {row['error']:.2f} |",
-            flush=True,
-        )
+        times = (duration(row[name]) for name in ("opweld", *PEERS))
+        ratios = gains[-1], row["opweld"] / row["copy"], row["error"]
+        print_row(threads, row["shape"], *times, *ratios)
     print()
     verdict("Least speed-up over the best peer", min(gains), at_least=EVERY_SHAPE)
     verdict("Geometric mean", statistics.geometric_mean(gains), at_least=MEAN)

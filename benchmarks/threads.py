@@ -8,11 +8,13 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 from timing import interleaved
 
 THREADS = (1, 2)
+Calls = Mapping[str, Callable[[], object]]
 
 
 def rows_by_threads(script: str) -> Iterator[tuple[int, dict[str, Any]]]:
@@ -36,13 +38,13 @@ def serve(measure: Callable[[int], Iterable[dict[str, Any]]]) -> None:
 
 
 def in_turns(
-    pools: Iterable[Mapping[str, Callable[[], object]]], rounds: int, seconds: float = 0.005
+    pools: Iterable[Calls], others: Calls, rounds: int, seconds: float = 0.005
 ) -> dict[str, float]:
-    """`interleaved` for calls that are grouped by the pool of threads that they use.
+    """`interleaved` for calls that are grouped by the pool of threads that they use, if any.
 
     A pool is woken before it is timed, and is asleep before the next runs.
     """
-    calls: dict[str, Callable[[], object]] = {}
+    calls = dict(others)
     for i, pool in enumerate(pools):
         calls |= {f"-wake {i}": next(iter(pool.values())), **pool, f"-rest {i}": _wait_until_idle}
     times = interleaved(calls, rounds, seconds)
@@ -56,6 +58,23 @@ def _wait_until_idle() -> None:
         time.sleep(0.004)  # other threads' time is only counted at a tick of the scheduler
         if time.process_time() - used < 0.0005:
             return
+
+
+def copies(x: Any) -> Calls:
+    """From 32 MiB on, `copy` pays for fresh pages. `copyto` never does."""
+    import numpy as np
+
+    source = x.view(np.uint8)
+    return {"copy": source.copy, "copyto": partial(np.copyto, source.copy(), source)}
+
+
+def print_header(*names: str) -> None:
+    print("\n|", " | ".join(names), "|\n" + "|---" * len(names) + "|")
+
+
+def print_row(*cells: object) -> None:
+    texts = (f"{cell:.2f}" if isinstance(cell, float) else str(cell) for cell in cells)
+    print("|", " | ".join(texts), "|", flush=True)
 
 
 def verdict(what: str, value: float, at_least: float = 0, at_most: float = float("inf")) -> None:

@@ -31,6 +31,7 @@ class Checker:
 
     def __init__(self, series: Series, arguments: Arguments, tolerance: float) -> None:
         self._series, self._tolerance = series, tolerance
+        arguments = arguments | self._written(arguments)  # the timed calls go on writing to these
         self._calls = [arguments, *_neighbours(series, arguments)]
         self._wanted = [self._results(call) for call in self._calls]
         self._limit = max(_LEAST_PATIENCE, _PATIENCE * timed(lambda: self._results(arguments)))
@@ -70,9 +71,13 @@ class Checker:
                 return f"with {where}, {difference}"
         return None
 
+    def _written(self, arguments: Arguments) -> Arguments:
+        """Copies of the inputs that a call writes to."""
+        inputs = self._series.op.inputs
+        return {t.name: map_tensors(np.copy, arguments[t.name]) for t in inputs if t.mutable}
+
     def _results(self, arguments: Arguments) -> dict[str, Array]:
-        op = self._series.op
-        written = {t.name: map_tensors(np.copy, arguments[t.name]) for t in op.inputs if t.mutable}
+        op, written = self._series.op, self._written(arguments)
 
         def poisoned(call: Any) -> None:
             """An output may get the memory of an earlier one, with the right values still in it."""
