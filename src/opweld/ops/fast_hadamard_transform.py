@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from typing import Any
 
+from opweld._errors import ValidationError
 from opweld.ops import hadamard as _hadamard
 
 __all__ = [
@@ -42,7 +43,7 @@ def hadamard_transform_40N(x: Any, scale: float = 1.0) -> Any:
 
 
 def _with_order(x: Any, scale: float, order: int) -> Any:
-    shape = getattr(x, "shape", ())
+    shape: Any = getattr(x, "shape", ())
     if len(shape) == 0 or not 0 < shape[-1] <= 2 * order:
         return _hadamard(x, scale, order)
     # `hadamard` pads a row to 4 * order only if it is wider than 2 * order.
@@ -55,5 +56,9 @@ def _with_order(x: Any, scale: float, order: int) -> Any:
 def _library_of(x: Any) -> Any:
     if hasattr(x, "__array_namespace__"):
         return x.__array_namespace__()
-    # The last base but `object` is the library's own, also in a user's subclass.
-    return sys.modules[type(x).__mro__[-2].__module__.partition(".")[0]]
+    # A user's subclass is in another module, so the search starts from the other end.
+    for base in reversed(type(x).__mro__):
+        library = sys.modules.get(base.__module__.partition(".")[0])
+        if hasattr(library, "zeros_like"):
+            return library
+    raise ValidationError(f"x must be a tensor, got a value of type {type(x).__name__}")

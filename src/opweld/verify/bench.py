@@ -49,8 +49,8 @@ def measure(series: Series, choice: Choice) -> Iterator[Row]:
                     calls["reference"] = reference
             times |= interleaved(calls, choice.seconds)
         described = series.describe(arguments), series.shapes(arguments)
-        seconds = times["op"], times["copy"], times.get("reference")
-        yield Row(series.name, series.key, *described, moved, *seconds)
+        seconds = times["op"], times["copy"]
+        yield Row(series.name, series.key, *described, moved, *seconds, times.get("reference"))
         if climbing and times["op"] > _SLOW:
             return
         with_reference &= not climbing or times.get("reference", 0) <= _SLOW
