@@ -60,12 +60,13 @@ def test_unknown_sizes(example):
     assert static.concrete_program.outputs[0].shape == [-1, 2]
 
 
-def test_double_grad_in_a_graph(zoo):
+def test_a_second_derivative_in_a_graph_is_an_error_and_not_zero(zoo):
     def f(x):
         (first,) = paddle.grad(zoo.multiply(x, zoo.exp(x)).sum(), x, create_graph=True)
         return first
 
-    assert_same(f, paddle.jit.to_static(f, full_graph=True), (3,))
+    with pytest.raises(Exception, match="Custom op : opweld__zoo__"):
+        with_gradients(paddle.jit.to_static(f, full_graph=True), (3,))
 
 
 def test_a_write_is_not_lost(to_static, zoo):

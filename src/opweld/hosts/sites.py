@@ -42,8 +42,11 @@ def site_text(
 ) -> str:
     """`attrs` are coerced, in the spec's order."""
     named = {attr.name: value for attr, value in zip(op.attrs, attrs, strict=True)}
-    numbers = "|".join(",".join(str(int(n)) for n in items) for items in lists)
-    given = [tensor.name for tensor, count in zip(op.inputs, lists[0], strict=True) if count]
+    counts = list(lists[0])
+    while not counts[-1]:  # an older version of the op may not have these inputs
+        counts.pop()
+    numbers = "|".join(",".join(str(int(n)) for n in items) for items in (counts, *lists[1:]))
+    given = [tensor.name for tensor, count in zip(op.inputs, counts, strict=False) if count]
     stored = codec.encode_json(package.name, op, named, given)
     return f"opweld1;{package.name}.{op.name};{build_of(package)};{numbers};{stored}"
 
