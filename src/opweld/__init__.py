@@ -1,11 +1,13 @@
 """Declare a tensor operator once, and run one library of kernels in every framework.
 
-The names here and in `opweld.ops` are the public API. Every other module is private.
+The names here, in `opweld.ops`, `opweld.verify` and `opweld.backend` are the public API. Every
+other module is private.
 """
 
 from opweld import ops
 from opweld._errors import BuildError, DispatchError, Error, KernelError, SpecError, ValidationError
 from opweld._version import __version__
+from opweld.api.installed import register_installed
 from opweld.api.library import Library, fallback, load
 from opweld.core.scratch import scratch_stats
 
@@ -21,5 +23,6 @@ __all__ = [
     "fallback",
     "load",
     "ops",
+    "register_installed",
     "scratch_stats",
 ]

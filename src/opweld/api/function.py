@@ -6,7 +6,7 @@ call, and is something that `torch.compile` can trace.
 
 from __future__ import annotations
 
-import re
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,10 +16,12 @@ from opweld import hosts
 from opweld._errors import BuildError, ValidationError
 from opweld.core.package import LoadedPackage
 from opweld.spec import names
+from opweld.spec.deprecation import guard_of
+from opweld.spec.parameters import docstring, parameters_of
 
 _TEMPLATE = """\
 def {name}({parameters}):
-    {into}
+    {first_lines}
     if _type({probe}) is _ndarray:
         return _numpy({arguments})
     return _route({arguments})
@@ -50,36 +52,35 @@ def make_function(package: LoadedPackage, op: dict[str, Any]) -> Callable[..., A
     name = names.snake_case(op["op_type"])
     inputs, attrs = op["inputs"], op.get("attrs", [])
     arguments = [param["name"] for param in (*inputs, *attrs)]
-    if any(map(names.problem, (name, *arguments))):
+    old_names = [rename["from"] for attr in attrs for rename in attr.get("renamed", ())]
+    if any(map(names.problem, (name, *arguments, *old_names))):
         raise BuildError(f"cannot load {package.module.path}: its schema is damaged")
 
-    seeds = [tensor["name"] for tensor in inputs if tensor["type"] == "seed"]
-    required = [i for i, t in enumerate(inputs) if t["type"][-1] != "?" and t["name"] not in seeds]
-    defaults: dict[str, Any] = {tensor["name"]: None for tensor in inputs[required[-1] + 1 :]}
-    defaults |= {a["name"]: _default(a["default"], a["type"]) for a in attrs if "default" in a}
-    takes_out = _takes_out(op) and "out" not in arguments
-    by_name = [*seeds, *["out"] * takes_out]
-    defaults |= dict.fromkeys(by_name)
-    parameters: list[str] = []
-    for argument in (*(a for a in arguments if a not in seeds), *by_name):
-        follows_default = argument not in defaults and "=" in "".join(parameters)
-        if (follows_default or argument in by_name) and "*" not in parameters:
-            parameters.append("*")
-        parameters.append(argument + f"=_defaults['{argument}']" * (argument in defaults))
+    found, guard = parameters_of(op), guard_of(package.name, op)
+    scope = {"_type": type, "_ndarray": np.ndarray, "_defaults": found.defaults, **guard.scope}
+    scope |= _routing(package, op, found.probe)
 
-    scope = {"_type": type, "_ndarray": np.ndarray, "_defaults": defaults}
-    scope |= _routing(package, op, required[0])
-    source = _TEMPLATE.format(
-        name=name,
-        parameters=", ".join(parameters),
-        into=_INTO.format(arguments=", ".join(arguments)) * takes_out,
-        probe=arguments[required[0]],
-        arguments=", ".join(arguments),
-    )
-    made: dict[str, Any] = {}
-    exec(compile(source, f"<opweld {package.name}.{name}>", "exec"), scope, made)
-    function: Callable[..., Any] = made[name]
-    function.__doc__ = _docstring(op)
+    def compiled(unset: list[str], first_lines: list[str]) -> Any:
+        by_name = [*found.by_name, *(old for old in unset if old not in arguments)]
+        defaults = {p: f"=_defaults['{p}']" for p in found.defaults}
+        defaults |= dict.fromkeys(unset, "=_unset")
+        parameters = (*found.positional, *["*"] * bool(by_name), *by_name)
+        into = [_INTO.format(arguments=", ".join(arguments))] * found.takes_out
+        source = _TEMPLATE.format(
+            name=name,
+            parameters=", ".join(p + defaults.get(p, "") for p in parameters),
+            first_lines="\n    ".join((*first_lines, *into)),
+            probe=arguments[found.probe],
+            arguments=", ".join(arguments),
+        )
+        made: dict[str, Any] = {}
+        exec(compile(source, f"<opweld {package.name}.{name}>", "exec"), scope, made)
+        return made[name]
+
+    function: Callable[..., Any] = compiled(guard.unset, guard.lines)
+    if guard.unset:  # help() shows the real defaults, and no old names
+        setattr(function, "__signature__", inspect.signature(compiled([], [])))  # noqa: B010
+    function.__doc__ = docstring(op)
     setattr(function, "___jit_transform_options___", _Untransformed())  # noqa: B010
     for method in _METHODS:
         setattr(
@@ -96,15 +97,6 @@ def _method(name: str, *context: Any) -> Callable[..., Any]:
 
     method.__name__, method.__doc__ = name, _METHODS[name]
     return method
-
-
-def _takes_out(op: dict[str, Any]) -> bool:
-    """Whether its outputs are always the same new tensors, of sizes that are known beforehand."""
-    outputs = op.get("outputs", ())
-    texts = (f"{output['type']} {output.get('traits', '')}" for output in outputs)
-    return bool(outputs) and not any(
-        re.search(r"^list|\?|] .*\b(view|if) ", text) for text in texts
-    )
 
 
 def _routing(package: LoadedPackage, op: dict[str, Any], probe: int) -> dict[str, Any]:
@@ -142,7 +134,7 @@ def _routing(package: LoadedPackage, op: dict[str, Any], probe: int) -> dict[str
         return meet(type(tensor[0]))
 
     def route(*args: Any) -> Any:
-        host = host_of(args)
+        host = host_of(args) if is_list else meet(type(args[probe]))
         return calls[host](*args)
 
     def into(out: Any, *args: Any) -> Any:
@@ -153,24 +145,3 @@ def _routing(package: LoadedPackage, op: dict[str, Any], probe: int) -> dict[str
         return tuple(out) if count > 1 else out
 
     return {"_numpy": calls[meet(np.ndarray)], "_route": route, "_into": into, "_host_of": host_of}
-
-
-def _default(value: Any, declared: str) -> Any:
-    if isinstance(value, list):
-        return tuple(_default(item, declared) for item in value)
-    is_float = declared.replace("list<", "").startswith("float")
-    return float(value) if is_float and value is not None else value  # JSON has "inf" as text
-
-
-def _docstring(op: dict[str, Any]) -> str:
-    lines = [op.get("doc") or f"The op {op['op_type']}."]
-    for title, params in (
-        ("Args", [*op["inputs"], *op.get("attrs", [])]),
-        ("Returns", op.get("outputs", [])),
-    ):
-        lines += ["", f"{title}:"] if params else []
-        for param in params:
-            declared = "inout " * ("inout" in param) + f"{param['type']} {param.get('traits', '')}"
-            lines.append(f"    {param['name']}: {declared.rstrip()}")
-            lines += [f"        {line}" for line in param.get("doc", "").splitlines()]
-    return "\n".join(lines)

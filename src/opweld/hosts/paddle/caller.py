@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import paddle
 from paddle import _C_ops
@@ -25,7 +24,20 @@ from opweld.spec.values import Refusal
 _EAGER = frozenset((paddle.Tensor, paddle.base.framework.EagerParamBase))
 _IMMUTABLE = (int, float, bool, str, type(None))
 _MOST_SITES = 1024
-_stop_gradient = operator.attrgetter("stop_gradient")
+# Spelled out for each op, since loops over the arguments cost as much as the call itself.
+_DIRECT = """\
+def call({args}):
+    if {tests} and in_dynamic_mode():
+        key = ({key},)
+        if entry := find(key) or learn(key, {args}):
+            try:
+                outputs = run(name, ({tensors},), entry[0])
+            except Exception as error:
+                raise own_error(error) from None
+            {freeze}
+            return {result}
+    return slow({args})
+"""
 
 
 def callers(package: LoadedPackage, op: dict[str, Any]) -> tuple[Callable[..., Any], ...]:
@@ -48,39 +60,42 @@ class _Caller:
 
     def direct(self) -> Callable[..., Any] | None:
         """For an op of plain tensors: repeats a call that `call` would make, without its checks."""
-        op, name, count, slow = self._op, self._paddle_name, len(self._op.inputs), self.call
+        op = self._op
         if op.is_view or self._writes or not op.outputs or any(t.strict for t in op.inputs):
             return None
-        if any(t.variadic or t.optional for t in op.outputs):
+        if any(t.variadic or t.optional for t in op.outputs) or any(t.variadic for t in op.inputs):
             return None
-        run, casts, single = _C_ops._run_custom_op, op.autocast is not None, len(op.outputs) == 1
-        frozen = [i for i, output in enumerate(op.outputs) if not op.differentiable(output)]
         # By the identity of the attributes, which an entry keeps alive: to ==, 1 is True.
         known: dict[tuple[Any, ...], tuple[str, Any]] = {}
 
-        def call(*args: Any) -> Any:
-            tensors, attrs = args[:count], args[count:]
-            if not _EAGER.issuperset(map(type, tensors)) or not in_dynamic_mode():
-                return slow(*args)
-            if casts and _amp_is_on():
-                return slow(*args)
-            key = (*map(_stop_gradient, tensors), *map(id, attrs))
-            if (entry := known.get(key)) is None:
-                if not all(map(_is_immutable, attrs)):
-                    return slow(*args)
-                if len(known) >= _MOST_SITES:
-                    known.clear()
-                values = normalise(self._package, op.name, args)
-                entry = known[key] = self._site(values, []), attrs
-            try:
-                outputs = run(name, tensors, entry[0])
-            except Exception as error:
-                raise native.own_error(error) from None
-            for i in frozen:
-                outputs[i].stop_gradient = True
-            return outputs[0] if single else tuple(outputs)
+        def learn(key: tuple[Any, ...], *args: Any) -> Any:
+            attrs = args[len(op.inputs) :]
+            if not all(map(_is_immutable, attrs)):
+                return None
+            if len(known) >= _MOST_SITES:
+                known.clear()
+            entry = known[key] = self._site(normalise(self._package, op.name, args), []), attrs
+            return entry
 
-        return call
+        tensors = [f"x{i}" for i in range(len(op.inputs))]
+        attrs = [f"a{i}" for i in range(len(op.attrs))]
+        tests = [f"type({x}) in eager" for x in tensors] + ["not amp_is_on()"] * bool(op.autocast)
+        frozen = [i for i, output in enumerate(op.outputs) if not op.differentiable(output)]
+        source = _DIRECT.format(
+            args=", ".join(tensors + attrs),
+            tests=" and ".join(tests),
+            key=", ".join([*(f"{x}.stop_gradient" for x in tensors), *(f"id({a})" for a in attrs)]),
+            tensors=", ".join(tensors),
+            freeze="; ".join(f"outputs[{i}].stop_gradient = True" for i in frozen),
+            result="outputs[0]" if len(op.outputs) == 1 else "tuple(outputs)",
+        )
+        scope: dict[str, Any] = {
+            **{"eager": _EAGER, "amp_is_on": _amp_is_on, "in_dynamic_mode": in_dynamic_mode},
+            **{"find": known.get, "learn": learn, "slow": self.call, "name": self._paddle_name},
+            **{"run": _C_ops._run_custom_op, "own_error": native.own_error},
+        }
+        exec(compile(source, f"<opweld {self._name} in Paddle>", "exec"), scope)
+        return cast(Callable[..., Any], scope["call"])
 
     def call(self, *args: Any) -> Any:
         try:
