@@ -78,6 +78,7 @@ def checking(work: Path) -> None:
 
 def decoding(work: Path) -> None:
     (work / "timed.op").write_text(TIMED)
+    package = opweld.load(work / "timed.op")._package  # before there are sources beside it
     command("emit", "proto", work / "timed.op", "-o", work / "timed.proto")
     run("protoc", f"-I{work}", f"--cpp_out={work}", "timed.proto")
     flags = shlex.split(run("pkg-config", "--cflags", "--libs", "protobuf"))
@@ -94,7 +95,6 @@ def decoding(work: Path) -> None:
         f"-I{work}",
     )
     run(*build, *sources, RUNTIME, *flags, "-o", work / "loops.so")
-    package = opweld.load(work / "timed.op")._package
     loops = c.CDLL(str(work / "loops.so"))
 
     print(f"{run('protoc', '--version').strip()}\n")

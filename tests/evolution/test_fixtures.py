@@ -1,13 +1,16 @@
 """What an earlier release wrote. These files are never regenerated."""
 
+import json
+
 import numpy as np
 import pytest
 from support import ROOT
 
 import opweld
-from opweld.spec import codec, history
+from opweld.spec import codec, history, lock
+from opweld.spec.read import read_lock, read_package
 
-pytestmark = pytest.mark.filterwarnings("ignore:saved:DeprecationWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 FIXTURES = ROOT / "tests" / "fixtures" / "evolution"
 
 
@@ -43,3 +46,27 @@ def test_an_old_library_reads_what_it_can_express(old, new, native_of, attrs, in
     else:
         with pytest.raises(opweld.ValidationError, match=f"needs version {version} of the op"):
             native_of(old).decode("Affine", blob)
+
+
+def test_stored_bytes_and_json_still_read(native):
+    entries = json.loads((FIXTURES / "ledger.json").read_text())
+    assert len(entries) > 6
+    for entry in entries:
+        name, blob = entry["op"], bytes.fromhex(entry["bytes"])
+        for found in (
+            codec.decode("ledger", native.ops[name], blob),
+            codec.decode("ledger", native.ops[name], entry["json"]),
+            native.decode(name, blob),
+            native.decode_json(name, entry["json"].encode()),
+        ):
+            assert repr({key: found[key] for key in entry["attrs"]}) == repr(entry["attrs"])
+
+
+def test_a_stored_lock_still_reads_and_judges():
+    def package(folder):
+        return read_package([("saved.op", (FIXTURES / folder / "saved.op").read_bytes())])
+
+    locked = read_lock("opweld.lock", (FIXTURES / "new" / "opweld.lock").read_bytes())
+    assert [op.version for op in locked["saved", "Affine"]] == [1, 3]
+    assert not lock.breaking_changes(locked, [package("new")])
+    assert [c.rule for c in lock.breaking_changes(locked, [package("old")])] == ["version-lowered"]

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import gc
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated, NamedTuple
 
 import typer
@@ -33,7 +36,7 @@ class _Folder(NamedTuple):
 @commands.command()
 def check(paths: Paths, as_json: Json = False) -> None:
     """Check specs, and that they break nothing that opweld.lock records as released."""
-    with reporting(as_json) as report:
+    with reporting(as_json) as report, _no_collections():
         report.data["packages"] = found = []
         for specs in by_folder(paths, report):
             with report.catching():
@@ -57,7 +60,7 @@ def record(
     as_json: Json = False,
 ) -> None:
     """Record the specs as released, in opweld.lock beside them."""
-    with reporting(as_json) as report:
+    with reporting(as_json) as report, _no_collections():
         report.data["changed"] = changed = []
         for specs in by_folder(paths, report):
             with report.catching():
@@ -90,6 +93,18 @@ def by_folder(paths: list[str], report: Report) -> list[Specs]:
                 folder, name = files.locate(spec[0])
                 folders.setdefault(folder, {})[name] = spec
     return [list(specs.values()) for specs in folders.values()]
+
+
+@contextmanager
+def _no_collections() -> Iterator[None]:
+    """A model has no cycles, and searching it for them makes large specs cost more per op."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def _lock_path(specs: Specs) -> str:

@@ -11,7 +11,19 @@ struct Field {
   const Byte* tag;
   uint32_t number, wire;
   const Byte *start, *end;  // its value, after any length
+  uint64_t varint;          // if that is its wire type
 };
+
+#define OPWELD_INLINE __attribute__((always_inline))
+
+// As two wide stores. Lists are bound by these.
+OPWELD_INLINE inline void put(opweld_value& out, int32_t kind, int64_t integer, int64_t real_bits,
+                              const void* data = nullptr) {
+  using Pair = int64_t __attribute__((vector_size(16), aligned(8), may_alias));
+  static_assert(sizeof out == 2 * sizeof(Pair) && __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__);
+  reinterpret_cast<Pair*>(&out)[0] = Pair{kind, integer};
+  reinterpret_cast<Pair*>(&out)[1] = Pair{real_bits, int64_t(uintptr_t(data))};
+}
 
 class Decoder {
  public:
@@ -19,20 +31,38 @@ class Decoder {
       : begin_(data), end_(data + size), memory_(memory) {}
 
   void run(const opweld_op& op) {
-    const Declared declared = attrs_of(op, version());
+    // The version gives the fields their meaning. Canonical bytes end with it, which saves a pass:
+    // if what lies before that ending decodes, then it was a field and not part of one.
+    static constexpr Byte kTag[] = {0xf8, 0xff, 0xff, 0xff, 0x0f};
+    const Byte* end = end_;
+    if (end_ - begin_ >= 6 && end_[-1] < 0x80 && !memcmp(end_ - 6, kTag, 5)) end -= 6;
+    while (true) {
+      try {
+        return fields(op, end == end_ ? version() : end_[-1], end);
+      } catch (const Failure&) {
+        if (end == end_) throw;
+        end = end_;
+      }
+    }
+  }
+
+ private:
+  OPWELD_INLINE void fields(const opweld_op& op, uint64_t version, const Byte* end) {
+    const Declared declared = attrs_of(op, version);
     opweld_value* values = unset_values(declared, memory_);
     int32_t i = -1;
-    for (const Byte* at = begin_; at < end_;) {
-      const Field field = next(at, end_);
-      if (field.number == kVersionField) continue;
+    for (const Byte* at = begin_; at < end;) {
+      const Field field = next(at, end);
       if ((i = declared.find(field.number, i + 1)) < 0) {
-        skip_reserved(op, declared, field);
+        if (field.number != kVersionField || end != end_)
+          skip_reserved(op, version, field.tag, field.number);
         continue;
       }
       const opweld_attr_param& param = declared[i];
       if (values[i].kind != kUnset) bad(field.tag, param.name, " is given twice");
       if (param.flags & OPWELD_PARAM_OPTIONAL) {
-        optional(field, param, values[i]);
+        expect(field, param, kBytes);
+        optional(field.start, field.end, param, values[i]);
       } else {
         value(field, param, param.list_depth, values[i]);
       }
@@ -40,32 +70,39 @@ class Decoder {
     finish(op, declared, values, memory_);
   }
 
- private:
   template <class... Parts>
   [[noreturn]] OPWELD_DETAIL_COLD void bad(const Byte* at, Parts... problem) const {
     fail(OPWELD_INVALID, "cannot decode byte ", at - begin_, ": ", problem...);
   }
 
-  __attribute__((always_inline)) uint64_t varint(const Byte*& at, const Byte* end) const {
+  OPWELD_INLINE uint64_t varint(const Byte*& at, const Byte* end) const {
     if (__builtin_expect(at < end && *at < 0x80, 1)) return *at++;
+    if (end - at > 1 && at[1] < 0x80) return at += 2, (at[-2] & 0x7f) | uint64_t(at[-1]) << 7;
+    const auto [number, after] = long_varint(at, end);
+    return at = after, number;
+  }
+
+  __attribute__((noinline)) std::pair<uint64_t, const Byte*> long_varint(const Byte* at,
+                                                                         const Byte* end) const {
     uint64_t number = 0;
     const ptrdiff_t most = end - at < 10 ? end - at : 10;
     for (ptrdiff_t i = 0; i < most; ++i) {
       number |= uint64_t(at[i] & 0x7f) << 7 * i;
-      if (at[i] < (i == 9 ? 2 : 0x80)) return at += i + 1, number;
+      if (at[i] < (i == 9 ? 2 : 0x80)) return {number, at + i + 1};
     }
     bad(at, most < 10 ? "a number is cut short" : "a number has over 64 bits");
   }
 
-  __attribute__((always_inline)) Field next(const Byte*& at, const Byte* end) const {
+  OPWELD_INLINE Field next(const Byte*& at, const Byte* end) const {
     const Byte* const first = at;
     const uint64_t tag = varint(at, end), number = tag >> 3, wire = tag & 7;
     if (number - 1 >= kVersionField || (wire > kBytes && wire != kFixed32)) {
       bad(first, "field ", number, " with wire type ", wire, " is not valid");
     }
     const Byte* start = at;
+    uint64_t value = 0;
     if (wire == kVarint) {
-      varint(at, end);
+      value = varint(at, end);
     } else {
       const uint64_t size = wire == kBytes ? varint(at, end) : wire == kFixed64 ? 8 : 4;
       if (size > uint64_t(end - at)) {
@@ -73,10 +110,10 @@ class Decoder {
       }
       start = at, at += size;
     }
-    return {first, uint32_t(number), uint32_t(wire), start, at};
+    return {first, uint32_t(number), uint32_t(wire), start, at, value};
   }
 
-  uint64_t version() const {
+  __attribute__((noinline)) uint64_t version() const {
     const Byte* found = nullptr;
     for (const Byte* at = begin_; at < end_;) {
       const Field field = next(at, end_);
@@ -88,44 +125,48 @@ class Decoder {
     return varint(found, end_);
   }
 
-  void skip_reserved(const opweld_op& op, const Declared& declared, const Field& field) const {
+  OPWELD_DETAIL_COLD void skip_reserved(const opweld_op& op, uint64_t version, const Byte* tag,
+                                        uint32_t field) const {
     for (const int32_t* number = op.reserved_numbers; number && *number; ++number) {
-      if (uint32_t(*number) == field.number) return;
+      if (uint32_t(*number) == field) return;
     }
-    bad(field.tag, "version ", declared.version, " has no field ", field.number,
-        "; it may need a newer library");
+    bad(tag, "version ", version, " has no field ", field, "; it may need a newer library");
   }
 
-  void expect(const Field& field, const opweld_attr_param& param, uint32_t wire) const {
-    if (field.wire == wire) return;
-    bad(field.tag, param.name, " needs wire type ", wire, ", got ", field.wire);
+  OPWELD_INLINE void expect(const Field& field, const opweld_attr_param& param,
+                            uint32_t wire) const {
+    if (field.wire != wire)
+      bad(field.tag, param.name, " needs wire type ", wire, ", got ", field.wire);
   }
 
-  void optional(const Field& field, const opweld_attr_param& param, opweld_value& out) {
-    expect(field, param, kBytes);
-    out = {};
-    for (const Byte* at = field.start; at < field.end;) {
-      const Field inner = next(at, field.end);
-      if (inner.number != 1 || out.kind != OPWELD_VALUE_NONE) unexpected(inner, param);
+  OPWELD_INLINE void expect_item(const Field& field, const opweld_attr_param& param,
+                                 bool allowed) const {
+    if (field.number == 1 && allowed) return;
+    bad(field.tag, param.name, " holds an unexpected field ", field.number);
+  }
+
+  void optional(const Byte* at, const Byte* end, const opweld_attr_param& param,
+                opweld_value& out) {
+    put(out, OPWELD_VALUE_NONE, 0, 0);
+    for (bool first = true; at < end; first = false) {
+      const Field inner = next(at, end);
+      expect_item(inner, param, first);
       value(inner, param, param.list_depth, out);
     }
   }
 
-  [[noreturn]] void unexpected(const Field& field, const opweld_attr_param& param) const {
-    bad(field.tag, param.name, " holds an unexpected field ", field.number);
-  }
-
-  __attribute__((always_inline)) void value(const Field& field, const opweld_attr_param& param,
-                                            int depth, opweld_value& out) {
+  OPWELD_INLINE void value(const Field& field, const opweld_attr_param& param, int depth,
+                           opweld_value& out) {
     const uint32_t wire = wire_type(param, depth);
     expect(field, param, wire);
-    const Byte* at = field.start;
-    out = depth            ? list(at, field.end, param, depth - 1)
-          : wire == kBytes ? name_or_text(at, field.end, param)
-                           : number(at, field.end, param, param.kind);
+    if (wire == kFixed64) return real(field.start, out);
+    if (wire == kVarint) return whole(field.start, field.varint, param, out);
+    depth ? list(field.start, field.end, param, depth - 1, out)
+          : name_or_text(field.start, field.end, param, out);
   }
 
-  opweld_value list(const Byte* at, const Byte* end, const opweld_attr_param& param, int depth) {
+  void list(const Byte* at, const Byte* end, const opweld_attr_param& param, int depth,
+            opweld_value& out) {
     const uint32_t wire = wire_type(param, depth);
     // No item is shorter: a double, a tag with a length, or one byte of a packed run.
     opweld_value* const items =
@@ -133,41 +174,39 @@ class Decoder {
     opweld_value* item = items;
     while (at < end) {
       const Field inner = next(at, end);
-      if (inner.number != 1) unexpected(inner, param);
+      expect_item(inner, param, true);
+      const Byte* packed = inner.start;
       if (inner.wire != kBytes || wire == kBytes) {
         value(inner, param, depth, *item++);
+      } else if (wire == kFixed64) {
+#pragma GCC unroll 4
+        for (; at - packed >= 8; packed += 8) real(packed, *item++);
+        if (packed < at) bad(packed, "a number is cut short");
       } else if (param.kind == OPWELD_VALUE_INT) {
-        item = packed<OPWELD_VALUE_INT>(inner, param, item);
-      } else if (param.kind == OPWELD_VALUE_FLOAT) {
-        item = packed<OPWELD_VALUE_FLOAT>(inner, param, item);
+        while (packed < at) integer(varint(packed, at), *item++);
       } else {
-        item = packed<OPWELD_VALUE_BOOL>(inner, param, item);
+        for (const Byte* first; (first = packed) < at;)
+          whole(first, varint(packed, at), param, *item++);
       }
     }
-    return opweld_list(items, item - items);
+    put(out, OPWELD_VALUE_LIST, item - items, 0, items);
   }
 
-  template <int32_t Kind>
-  opweld_value* packed(const Field& field, const opweld_attr_param& param, opweld_value* item) {
-    const Byte* const end = field.end;
-    for (const Byte* at = field.start; at < end;) *item++ = number(at, end, param, Kind);
-    return item;
+  OPWELD_INLINE static void real(const Byte* at, opweld_value& out) {
+    int64_t bits;
+    memcpy(&bits, at, 8);
+    put(out, OPWELD_VALUE_FLOAT, 0, bits);
   }
 
-  __attribute__((always_inline)) opweld_value number(const Byte*& at, const Byte* end,
-                                                     const opweld_attr_param& param,
-                                                     int32_t kind) const {
-    if (kind == OPWELD_VALUE_FLOAT) {
-      if (end - at < 8) bad(at, "a number is cut short");
-      double real;
-      memcpy(&real, at, 8);
-      return at += 8, opweld_float(real);
-    }
-    const Byte* const first = at;
-    const uint64_t raw = varint(at, end);
-    if (kind == OPWELD_VALUE_INT) return opweld_int(int64_t((raw >> 1) ^ -(raw & 1)));
-    if (raw > 1) bad(first, param.name, " must be 0 or 1, got ", raw);
-    return opweld_bool(int(raw));
+  OPWELD_INLINE static void integer(uint64_t zigzag, opweld_value& out) {
+    put(out, OPWELD_VALUE_INT, int64_t((zigzag >> 1) ^ -(zigzag & 1)), 0);
+  }
+
+  OPWELD_INLINE void whole(const Byte* at, uint64_t raw, const opweld_attr_param& param,
+                           opweld_value& out) const {
+    if (param.kind == OPWELD_VALUE_INT) return integer(raw, out);
+    if (raw > 1) bad(at, param.name, " must be 0 or 1, got ", raw);
+    put(out, OPWELD_VALUE_BOOL, int64_t(raw), 0);
   }
 
   static bool spells(const Byte* at, const Byte* end, const char* name) {
@@ -175,14 +214,15 @@ class Decoder {
     return at == end && !*name;
   }
 
-  opweld_value name_or_text(const Byte* at, const Byte* end, const opweld_attr_param& param) {
+  void name_or_text(const Byte* at, const Byte* end, const opweld_attr_param& param,
+                    opweld_value& out) {
     if (param.kind == OPWELD_VALUE_ENUM) {
       for (int64_t i = 0; param.members[i]; ++i) {
-        if (spells(at, end, param.members[i])) return {OPWELD_VALUE_ENUM, i, 0.0, nullptr};
+        if (spells(at, end, param.members[i])) return put(out, OPWELD_VALUE_ENUM, i, 0);
       }
     } else if (param.kind == OPWELD_VALUE_DTYPE) {
       for (const auto& [dtype, name] : detail::kDTypes) {
-        if (spells(at, end, name)) return {OPWELD_VALUE_DTYPE, int64_t(dtype), 0.0, nullptr};
+        if (spells(at, end, name)) return put(out, OPWELD_VALUE_DTYPE, int64_t(dtype), 0);
       }
     }
     if (!is_utf8(at, end)) bad(at, param.name, " is not valid UTF-8");
@@ -190,7 +230,7 @@ class Decoder {
       const String got(reinterpret_cast<const char*>(at), end - at);
       bad(at, param.name, " cannot be ", detail::Quoted{got}, "; it may need a newer library");
     }
-    return {OPWELD_VALUE_STRING, end - at, 0.0, memcpy(memory_.make<char>(end - at), at, end - at)};
+    put(out, OPWELD_VALUE_STRING, end - at, 0, memcpy(memory_.make<char>(end - at), at, end - at));
   }
 
   const Byte* const begin_;
