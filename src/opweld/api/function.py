@@ -24,6 +24,8 @@ def {name}({parameters}):
     {first_lines}
     if _type({probe}) is _ndarray:
         return _numpy({arguments})
+    if _type({probe}) is _paddle_tensor:
+        return _paddle({arguments})
     return _route({arguments})
 """
 _INTO = "if out is not None: return _into(out, {arguments})"
@@ -58,7 +60,7 @@ def make_function(package: LoadedPackage, op: dict[str, Any]) -> Callable[..., A
 
     found, guard = parameters_of(op), guard_of(package.name, op)
     scope = {"_type": type, "_ndarray": np.ndarray, "_defaults": found.defaults, **guard.scope}
-    scope |= _routing(package, op, found.probe)
+    _add_routing(scope, package, op, found.probe)
 
     def compiled(unset: list[str], first_lines: list[str]) -> Any:
         by_name = [*found.by_name, *(old for old in unset if old not in arguments)]
@@ -99,7 +101,9 @@ def _method(name: str, *context: Any) -> Callable[..., Any]:
     return method
 
 
-def _routing(package: LoadedPackage, op: dict[str, Any], probe: int) -> dict[str, Any]:
+def _add_routing(
+    scope: dict[str, Any], package: LoadedPackage, op: dict[str, Any], probe: int
+) -> None:
     """Sends a call to the host that its first required tensor belongs to."""
     name, declared = op["op_type"], op["inputs"][probe]
     is_list = declared["type"].startswith("list")
@@ -118,6 +122,8 @@ def _routing(package: LoadedPackage, op: dict[str, Any], probe: int) -> dict[str
             )
         if host not in calls:
             calls[host], intos[host] = hosts.adapter(host).callers(package, op)
+        if (host, kind.__name__, is_list) == ("paddle", "Tensor", False):  # saves it two calls
+            scope.update(_paddle=calls[host], _paddle_tensor=kind)
         known[kind] = host
         return host
 
@@ -144,4 +150,5 @@ def _routing(package: LoadedPackage, op: dict[str, Any], probe: int) -> dict[str
         intos[host](tuple(out) if count > 1 else (out,), args)
         return tuple(out) if count > 1 else out
 
-    return {"_numpy": calls[meet(np.ndarray)], "_route": route, "_into": into, "_host_of": host_of}
+    scope.update(_numpy=calls[meet(np.ndarray)], _paddle_tensor=None)
+    scope.update(_route=route, _into=into, _host_of=host_of)

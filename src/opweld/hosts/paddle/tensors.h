@@ -7,6 +7,8 @@
 #include "../../core/layout.h"
 #include "../call_site.h"
 #include "paddle/phi/api/include/api.h"
+#include "paddle/phi/core/dense_tensor.h"
+#include "paddle/phi/core/memory/malloc.h"
 
 namespace opweld::hosts {
 
@@ -62,12 +64,18 @@ struct Made {
 };
 
 inline int allocate(void* host, int32_t output, opweld_tensor* tensor) {
-  Ints shape(tensor->shape, tensor->shape + tensor->ndim);
+  if (tensor->ndim > common::DDim::kMaxRank) return 1;
+  common::DDim dims(tensor->shape, tensor->ndim);
   const bool channels_last = !core::is_dense(*tensor);
-  if (channels_last) std::rotate(shape.begin() + 1, shape.begin() + 2, shape.end());
+  int64_t* const sizes = dims.GetMutable();
+  if (channels_last) std::rotate(sizes + 1, sizes + 2, sizes + tensor->ndim);
   try {
-    Tensor made = pd::empty(shape, to_paddle(tensor->dtype.code | tensor->dtype.bits << 8));
-    tensor->data = core::numel(*tensor) ? made.data() : nullptr;
+    // pd::empty would look a kernel up first, which costs more than a small op.
+    const auto memory = paddle::memory::AllocShared(
+        phi::CPUPlace(), core::numel(*tensor) * core::item_size(*tensor));
+    const phi::DenseTensorMeta meta(to_paddle(tensor->dtype.code | tensor->dtype.bits << 8), dims);
+    Tensor made(std::make_shared<phi::DenseTensor>(memory, meta));
+    tensor->data = memory->ptr();
     static_cast<std::vector<Made>*>(host)->push_back({output, std::move(made), channels_last});
     return 0;
   } catch (const std::exception&) {
@@ -96,9 +104,7 @@ inline std::vector<Made> run(const CallSite& site, const Tensor* inputs, size_t 
   std::vector<Made> outputs;
   opweld_request request = site.request(tensors.data(), args);
   request.host = &outputs;
-  request.allocate = [](void* host, int32_t output, opweld_tensor* tensor) {
-    return tensor->ndim > common::DDim::kMaxRank ? 1 : allocate(host, output, tensor);
-  };
+  request.allocate = allocate;
   check(opweld_call(site.function, &request));
 
   // An output that the kernel sizes is made after the others.
