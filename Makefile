@@ -8,7 +8,7 @@ CXX_FILES := $(shell find src/opweld -name '*.cc' -o -name '*.h' -o -name '*.cu'
 NATIVE := $(CXX_FILES) $(wildcard src/opweld/ops/*.op) \
 	$(wildcard src/opweld/spec/*.py src/opweld/emit/*.py src/opweld/build/*.py)
 
-.PHONY: setup demo test test-old-torch lint bench clean
+.PHONY: setup demo test test-old-torch test-gpu lint bench clean
 
 setup: $(VENV)/.built
 
@@ -21,6 +21,10 @@ test: setup $(VENV)/.dev
 # The same native code under another torch. PyPI's builds include CUDA: several gigabytes.
 test-old-torch: setup $(OLD)/.dev
 	PYTHONPATH=$(CURDIR)/src $(OLD)/bin/python -m pytest -n auto --dist loadfile -m '' tests/torch_host
+
+test-gpu: setup $(VENV)/.dev
+	$(BIN)/python -m pytest -m gpu tests/cuda
+	$(BIN)/python benchmarks/gpu.py
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
