@@ -1,0 +1,1 @@
+"""Checks over a whole tree, and their report."""

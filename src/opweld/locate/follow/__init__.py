@@ -1,0 +1,1 @@
+"""Joins the facts of many files into the path of an op."""
