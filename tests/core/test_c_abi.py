@@ -117,6 +117,7 @@ def named(*names):
         ),
         (named(b"bias", b"bias", b"mode"), "bias is given twice"),
         (lambda r, t: setattr(r, "input_count", 0), "x must be one tensor, got 0"),
+        (lambda r, t: setattr(t.device, "type", 10), "x must be on the CPU or a CUDA device, got"),
         (lambda r, t: setattr(t, "data", None), "x has no data"),
         (lambda r, t: t.shape.__setitem__(0, -1), "x has a negative size, or too many elements"),
         (

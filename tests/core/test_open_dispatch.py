@@ -52,18 +52,18 @@ def test_a_second_library_adds_a_dtype_and_a_layout(base, tmp_path):
 
 
 def test_a_second_library_adds_a_backend(base, tmp_path):
-    """The core never reads a device's memory, so ordinary memory can stand in for it."""
-    source = kernel("uintptr_t(ctx.stream()) + ctx.device().index").replace("CPU", "CUDA")
+    """This call needs nothing of the device, so ordinary memory can stand in for it."""
+    source = kernel("uintptr_t(ctx.stream()) + ctx.device().type").replace("CPU", "CUDA")
     base.extend(write(tmp_path / "gpu", {"gpu.cc": source.replace("Context&", "Context& ctx")}))
     x, y, package = np.zeros(1, "f4"), np.zeros(1, "f4"), base._package
-    memory = marshal.Memory(x.ctypes.data, "float32", (1,), (1,), (abi.BACKENDS["CUDA"], 3))
+    memory = marshal.Memory(x.ctypes.data, "float32", (1,), (1,), (abi.BACKENDS["CUDA"], 0))
     request = marshal.make_request(package.ops["Mark"], [memory, 1])
     request.allocate = abi.Allocate(lambda _, i, t: setattr(t.contents, "data", y.ctypes.data) or 0)
     request.stream = 40
     status = runtime().opweld_call(
         ctypes.c_void_p(package.module.function("Mark")), ctypes.byref(request)
     )
-    assert (status, y[0], base.mark(x)[0]) == (0, 43, 1)
+    assert (status, y[0], base.mark(x)[0]) == (0, 42, 1)
 
 
 def test_a_built_extension_and_a_clash(base, tmp_path):
@@ -259,3 +259,17 @@ def test_explain(demo, zoo):
     assert "no kernel for (CPU, CONTIGUOUS, bool)" in zoo.probe.explain(np.ones(1, bool))
     with pytest.raises(opweld.ValidationError, match="non-zero scale"):
         demo.rescale.explain(np.ones(1), 0.0, mode="reciprocal")
+
+
+def test_a_lists_tensors_are_allocated_in_order(tmp_path):
+    spec = "op Each { input xs : list<tensor[]>  output ys : list<tensor[?] for x in xs> }"
+    lib = opweld.load(write(tmp_path, {"lists.op": spec}))
+
+    @lib.each.kernel
+    def each(xs, ys):
+        for x in xs:
+            ys[int(x)](int(x) + 1)[...] = x
+
+    assert [y.tolist() for y in lib.each([np.array(0), np.array(1)])] == [[0], [1, 1]]
+    with pytest.raises(opweld.KernelError, match=r"ys\[1\] was allocated before ys\[0\]"):
+        lib.each([np.array(1), np.array(0)])

@@ -1,7 +1,10 @@
 """The core's path for tensors on a GPU, on the emulator. test_emulated.py runs this file."""
 
+import ctypes as c
 import dataclasses
 import sys
+import types
+from contextlib import nullcontext
 from pathlib import Path
 
 import emulated_gpu as gpu
@@ -10,6 +13,7 @@ import pytest
 from support import run
 
 import opweld
+from opweld.core import abi
 from opweld.core.scratch import scratch_stats
 
 HERE = Path(__file__).parent
@@ -152,6 +156,44 @@ def test_a_replayed_graph_equals_eager_calls(lib, own_scratch):
         replay()
         assert (gpu.download(y) == 2 * (X[::2] + offset)).all()
         assert gpu.download(marks).tolist() == [0, 1]
+
+
+def test_dlpack_arrays_run_on_their_librarys_current_stream(lib, monkeypatch):
+    """The array library is shaped like CuPy, which cannot run without a card."""
+    stream, asked = gpu.Stream(device=1), []
+    contents = c.PYFUNCTYPE(c.c_void_p, c.py_object, c.c_char_p)(
+        ("PyCapsule_GetPointer", c.pythonapi)
+    )
+
+    class Array:
+        __module__, device = "gpuarrays", nullcontext()
+
+        def __init__(self, view):
+            self.view = view
+
+        def __dlpack_device__(self):
+            return 2, 1
+
+        def __dlpack__(self, stream=None, **_):
+            asked.append(stream)
+            capsule = self.view.__dlpack__()
+            abi.Tensor.from_address(contents(capsule, b"dltensor")).device = 2, 1
+            return capsule
+
+    def empty(shape, dtype):
+        size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+        memory = (c.c_char * size).from_address(gpu.allocate(1, size))
+        return Array(np.frombuffer(memory, dtype).reshape(shape))
+
+    handle = types.SimpleNamespace(ptr=stream.handle.value)
+    cuda = types.SimpleNamespace(get_current_stream={1: handle}.get)
+    monkeypatch.setitem(sys.modules, "gpuarrays", types.SimpleNamespace(empty=empty, cuda=cuda))
+    x = empty((10, 10), "f4")
+    gpu.write(x.view.ctypes.data, X)
+    y = lib.staged(Array(x.view.T[1:]), 2.0, 400, "well")
+    stream.finish()
+    assert (gpu.read(y.view.ctypes.data, (9, 10), "f4") == 2 * X.reshape(10, 10).T[1:]).all()
+    assert set(asked) == {handle.ptr}
 
 
 def test_under_a_limit_a_call_waits_for_its_stream(lib):

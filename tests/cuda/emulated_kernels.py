@@ -47,7 +47,8 @@ def test_hadamard(ops, dtype):
 @pytest.mark.parametrize("kibibytes", [48, 64, 99])
 def test_hadamard_on_cards_with_less_shared_memory(ops, kibibytes):
     with gpu.options(shared_limit=kibibytes << 10):
-        for dtype, order, bits in (("f2", 1, 14), ("f4", 1, 15), ("f4", 28, 10), ("f8", 28, 8)):
+        wide = ("f2", 1, 14), ("f4", 1, 15), ("f4", 28, 10), ("f8", 28, 8)
+        for dtype, order, bits in (*wide, ("f8", 12, 2)):
             verify(ops, "Hadamard", [random((2, order << bits), dtype)], 1.0, order, False)
 
 

@@ -11,6 +11,7 @@ import opweld
 from opweld.core.scratch import scratch_stats
 
 HERE = Path(__file__).parent
+CORE = ROOT / "src/opweld/core"
 X = np.zeros(1, "f4")
 MIB = 2**20
 PRELUDE = f"""
@@ -139,12 +140,23 @@ os._exit(0)
     assert python(PRELUDE + code, env={"OPWELD_NUM_THREADS": 1}) == "done"
 
 
-def test_clean_under_thread_sanitizer(tmp_path):
-    core, program = ROOT / "src/opweld/core", tmp_path / "stress"
-    includes = "-I", core, "-I", core.parent / "include"
-    sources = HERE / "stress.cc", core / "pool.cc"
+def under_thread_sanitizer(program, sources, *args):
+    includes = "-I", CORE, "-I", CORE.parent / "include"
     run(need("g++"), "-std=c++17", "-O1", "-fsanitize=thread", *includes, *sources, "-o", program)
     # The sanitizer of older compilers cannot cope with the address randomisation of newer kernels.
-    done = run(need("setarch"), os.uname().machine, "-R", program)
-    refused, deferred = map(int, done.stdout.split())
-    assert (done.stderr, refused > 0, deferred > 1000) == ("", True, True)
+    done = run(need("setarch"), os.uname().machine, "-R", program, *args)
+    assert done.stderr == ""
+    return list(map(int, done.stdout.split()))
+
+
+def test_the_pool_is_clean_under_thread_sanitizer(tmp_path):
+    sources = HERE / "stress.cc", CORE / "pool.cc"
+    refused, deferred = under_thread_sanitizer(tmp_path / "stress", sources)
+    assert (refused > 0, deferred > 1000) == (True, True)
+
+
+@pytest.mark.slow
+def test_whole_calls_are_clean_under_thread_sanitizer(tmp_path):
+    sources = HERE / "callers.cc", *CORE.glob("*.cc")
+    library = opweld.load(HERE / "project")._package.module.path
+    assert under_thread_sanitizer(tmp_path / "callers", sources, library) == [4 * 100 * 16, 0]

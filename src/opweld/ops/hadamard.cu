@@ -4,6 +4,8 @@
 // - staged_tiles: any other row that fits. It is laid out, padded, in shared memory first.
 // - A wider row has the stages over its high bits done by wide_stages, in scratch memory, and the
 //   rest by staged_tiles.
+#include <algorithm>
+
 #include "opweld_ops.ops.h"
 #include "orders.cuh"
 #include "sylvester.cuh"
@@ -35,7 +37,7 @@ __global__ void __launch_bounds__(kMostThreads<acc_t<T>>)
   }
   gpu::stages_in_warp<N>(values, bits);
   if (bits > gpu::kWarpTileBits) {
-    // With 16-bit types this shuffles each warp's part, which stages across warps do not mind.
+    // With 16-bit types a warp's part lies in another order there, but in the same for all warps.
     gpu::stages_in_block(values, bits, reinterpret_cast<A*>(dynamic_shared));
     gpu::take_up(values, reinterpret_cast<A*>(dynamic_shared));
   }
@@ -172,13 +174,20 @@ __global__ void __launch_bounds__(kWideThreads)
   for (int i = 0; i < kHeld; ++i) work[row * padded + column + i * step] = values[i];
 }
 
+// In elements.
+template <class A>
+int largest_tile(opweld::Context& ctx) {
+  const int room = int(gpu::shared_limit(ctx) / sizeof(A)) / kWarpTile * kWarpTile;
+  return std::min(room, kMostThreads<A> * kHeld);
+}
+
 template <class A>
 void launch_tiles(opweld::Context& ctx, Rows<A> x, Rows<A> y, Tiling tiling, A scale) {
   const int unit = tiling.order << tiling.run_bits;
-  // Enough units to fill the warps, and to give most threads a column of M to multiply.
-  tiling.units_per_tile = unit < kSmallTile && tiling.run_bits == tiling.bits
-                              ? (tiling.order == 1 ? kSmallTile : kGoodTile) / unit
-                              : 1;
+  if (unit < kSmallTile && tiling.run_bits == tiling.bits) {
+    const int wanted = tiling.order == 1 ? kSmallTile : kGoodTile;  // to waste little of a warp
+    tiling.units_per_tile = std::min(wanted, largest_tile<A>(ctx)) / unit;
+  }
   tiling.reciprocal = unsigned((uint64_t(1) << 32) / unit + 1);
   const int tile = kWarpTile * int(gpu::divide_up(tiling.units_per_tile * unit, kWarpTile));
   gpu::launch(ctx, staged_tiles<A>, gpu::divide_up(tiling.units, tiling.units_per_tile),
@@ -196,9 +205,9 @@ Rows<A> rows_of(const T* data, int64_t width) {
 
 template <class T, class A>
 void launch_wide(opweld::Context& ctx, const T* x, T* y, int64_t rows, int64_t width, Tiling tiling,
-                 A scale, int64_t largest_tile) {
+                 A scale) {
   // The fewest passes, and then the tile that is nearest to a good one.
-  int run_bits = gpu::ceil_log2(largest_tile / tiling.order + 1) - 1;
+  int run_bits = gpu::ceil_log2(largest_tile<A>(ctx) / tiling.order + 1) - 1;
   const int passes = int(gpu::divide_up(tiling.bits - run_bits, kHeldBits));
   while (tiling.order << run_bits > kGoodTile && tiling.bits - run_bits < passes * kHeldBits) {
     --run_bits;
@@ -208,12 +217,12 @@ void launch_wide(opweld::Context& ctx, const T* x, T* y, int64_t rows, int64_t w
   const int64_t padded = int64_t(tiling.order) << tiling.bits;
   const int64_t blocks_per_row = gpu::divide_up(padded, kHeld * kWideThreads);
   int64_t batch = gpu::divide_up(kWorkBytes, padded * sizeof(A));
-  A* work = ctx.scratch<A>((batch < rows ? batch : rows) * padded);
+  A* work = ctx.scratch<A>(std::min(batch, rows) * padded);
   for (int64_t row = 0; row < rows; row += batch) {
-    if (batch > rows - row) batch = rows - row;
+    batch = std::min(batch, rows - row);
     Rows<A> from = rows_of(x + row * width, width);
     for (int low = run_bits; low < tiling.bits; low += kHeldBits) {
-      const int stages = tiling.bits - low < kHeldBits ? tiling.bits - low : kHeldBits;
+      const int stages = std::min(tiling.bits - low, kHeldBits);
       gpu::launch(ctx, wide_stages<A>, batch * blocks_per_row, kWideThreads, 0, from, work, padded,
                   unsigned(blocks_per_row), low, stages);
       from = rows_of(work, padded);
@@ -234,13 +243,11 @@ void hadamard(opweld::Context& ctx, opweld::In<T> x, opweld::Out<T> y,
   const Tiling tiling{rows, int(attrs.order), bits, bits, 1, attrs.transpose, 0};
   const A scale = A(attrs.scale);
 
-  const int64_t room = gpu::shared_limit(ctx) / sizeof(A) / kWarpTile * kWarpTile;
-  const int64_t largest_tile = room < kMostThreads<A> * kHeld ? room : kMostThreads<A> * kHeld;
-  if (padded > largest_tile) {
-    launch_wide(ctx, x.data(), y.data(), rows, width, tiling, scale, largest_tile);
+  if (padded > largest_tile<A>(ctx)) {
+    launch_wide(ctx, x.data(), y.data(), rows, width, tiling, scale);
   } else if (width == int64_t(1) << bits && attrs.order == 1 && x.numel() % gpu::kPack<T> == 0 &&
              gpu::are_packable(x.data(), y.data())) {
-    const int tile = width > kSmallTile ? int(width) : kSmallTile;
+    const int tile = std::max(int(width), kSmallTile);
     gpu::launch(ctx, plain_rows<T>, gpu::divide_up(x.numel(), tile), tile / kHeld,
                 width > kWarpTile ? tile * sizeof(A) : 0, x.data(), y.data(), x.numel(), bits,
                 scale);

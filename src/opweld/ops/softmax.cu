@@ -3,6 +3,8 @@
 // A team of threads takes some neighbouring lines: part of a warp for short lines, up to a whole
 // block for long ones. It holds a chunk of each line in registers. A line that is one chunk is read
 // once; of a longer one, all but the last chunk is read twice.
+#include <algorithm>
+
 #include "launch.cuh"
 #include "opweld_ops.ops.h"
 
@@ -180,15 +182,14 @@ void launch_lines(opweld::Context& ctx, opweld::Out<T> result, int64_t axis, Ker
     plan.inner *= result.size(d);
   }
   plan.lines = result.numel() / plan.n;
-  const auto at_most = [](int a, int b) { return a < b ? a : b; };
-  plan.line_bits = at_most(gpu::ceil_log2(plan.inner), gpu::ceil_log2(kWarp));
-  plan.slice_bits =
-      at_most(gpu::ceil_log2(gpu::divide_up(plan.n, kHeld<T>)),
-              gpu::ceil_log2(plan.inner == 1 ? kMostThreads : kMostThreadsAcross) - plan.line_bits);
+  plan.line_bits = std::min(gpu::ceil_log2(plan.inner), gpu::ceil_log2(kWarp));
+  plan.slice_bits = std::min(
+      gpu::ceil_log2(gpu::divide_up(plan.n, kHeld<T>)),
+      gpu::ceil_log2(plan.inner == 1 ? kMostThreads : kMostThreadsAcross) - plan.line_bits);
   plan.last_chunk = int((plan.n - 1) / (kHeld<T> << plan.slice_bits));
 
   const int team = 1 << (plan.line_bits + plan.slice_bits);
-  const int threads = team > kFewestThreads ? team : kFewestThreads;
+  const int threads = std::max(team, kFewestThreads);
   const bool packable =
       plan.inner == 1 && plan.n % kWidest<T> == 0 && gpu::are_packable(result.data(), inputs...);
   gpu::launch(ctx, packable ? packed : single,

@@ -54,6 +54,14 @@ void launch_scale(void* stream, const float* x, float* y, int64_t count, float b
   scale<<<1, threads, 0, cudaStream_t(stream)>>>(x, y, count, by);
 }
 
+// Only compiled: every small float type works in device code.
+template <class T>
+__global__ void add_to(opweld::InOut<T> x, opweld::Optional<double> amount) {
+  x[0] += float(amount.value_or(1));
+}
+void* instances[] = {(void*)add_to<opweld::float8_e4m3fn>, (void*)add_to<opweld::float8_e5m2>,
+                     (void*)add_to<opweld::float16>, (void*)add_to<opweld::bfloat16>};
+
 using Rule = device::OffendAttrs::Rule;
 
 __global__ void break_rule(const float* x, float* y, const int64_t* on_host, Rule rule) {
