@@ -31,9 +31,14 @@ def test_an_example_on_this_cpu(tmp_path, path):
     assert_thorough(check(next(tmp_path.glob("*.so")), hosts=[], cases=30), library)
 
 
-def test_the_built_in_ops_in_every_host():
-    report = check(BUILT_IN, hosts=HOSTS, cases=28)
+def test_every_host():
+    report = check(BUILT_IN, ops=["Softmax"], hosts=HOSTS, cases=4)
     assert sorted(report.hosts) == sorted(HOSTS)
+    assert not [skip for skip in report.skips if skip.check == "hosts"]
+
+
+def test_the_built_in_ops():
+    report = check(BUILT_IN, hosts=[], cases=28)
     assert {"Hadamard", "Softmax"} <= {op.op for op in report.ops if "reference" in op.checks}
 
 

@@ -46,9 +46,9 @@ def register_installed(
 
 def _load(name: str, entries: list[EntryPoint]) -> library.Library:
     if not entries:
-        from opweld import __path__ as folders
+        from opweld.build.toolchain import PACKAGE
 
-        return library.load(os.path.join(folders[0], "ops", f"lib{_BUILT_IN}.so"))
+        return library.load(os.path.join(PACKAGE, "ops", f"lib{_BUILT_IN}.so"))
     owners = " and ".join(sorted(entry.dist.name if entry.dist else "?" for entry in entries))
     if len(entries) > 1:
         raise DispatchError(f"{owners} each have the op package {name}; uninstall one")

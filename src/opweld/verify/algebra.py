@@ -89,6 +89,6 @@ def _promoted(given: list[Array], result: Array) -> str:
     if not floats:
         return "float32" if is_float(result) else str(result.dtype.name)
     if len(floats) == 1:
-        return floats.pop()
+        return str(floats.pop())
     names = (name if EPSILON[name] <= EPSILON["float32"] else "float32" for name in floats)
     return str(np.result_type(*names).name)

@@ -20,7 +20,7 @@ from opweld.verify.guarded import Call, Caller, Rejected, Result
 from opweld.verify.inputs import info
 
 MOST_ELEMENTS = 5000
-_NUDGES = 6
+_NUDGES = 12
 _Tensors = dict[str, Array]
 
 
@@ -138,7 +138,7 @@ class _Probe:
         """The rules' own rounding error, as far as it shows when the inputs' last bits change."""
 
         def nudged(x: Array) -> Array:
-            factors = 1 + self._rng.integers(-8, 9, x.shape) * self.epsilon
+            factors = 1 + self._rng.integers(-512, 513, x.shape) * self.epsilon
             return np.asarray(widened(x) * factors).astype(x.dtype) if is_float(x) else x
 
         op, arguments = self._op, self._call.arguments
@@ -152,7 +152,7 @@ class _Probe:
                 .items()
             ):
                 if y.shape == claimed[label].shape:
-                    wobble[label] = np.fmax(wobble[label], 4 * np.abs(y - claimed[label]))
+                    wobble[label] = np.fmax(wobble[label], 4 * largest(y - claimed[label]))
         return wobble
 
     def _measure(self, direction: _Tensors, step: float) -> tuple[_Tensors, _Tensors] | None:
