@@ -97,6 +97,13 @@ def test_a_dependency_of_another_version(bench):
     assert "helper(long), in libhelp.so" in bench.told(library, problems="dependency-version")
 
 
+def test_libraries_that_are_nowhere(bench):
+    gone = [bench.dependency(f"gone/lib{name}.so.1", HELPER) for name in ("help", "more")]
+    library = bench.build("libtop.so", CALLS, *gone)
+    assert "libhelp.so.1: cannot open" in bench.dlopen(library)
+    assert "libhelp.so.1, libmore.so.1, not" in bench.told(library, problems="library-not-found")
+
+
 def test_another_cuda_major(bench):
     wanted = bench.dependency("gone/libcudart.so.9", HELPER)
     library = bench.build("libgpu.so", CALLS, wanted, "-Wl,-rpath,$ORIGIN/cuda")

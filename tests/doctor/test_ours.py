@@ -68,3 +68,15 @@ def test_an_installed_package_is_named(bench, library, monkeypatch):
     shutil.copy(library, site / "my_ops")
     text = bench.told(model, problems="")
     assert "my-ops 2.0" in text and "opweld.register_installed('torch')" in text
+
+
+def test_a_failed_load_carries_the_diagnosis(bench):
+    other = bench.cxx("other.o", "int scale(long) { return 0; }")
+    source = 'int scale(int); extern "C" int opweld_entry_v1() { return scale(1); }'
+    library = bench.cxx("libbroken.so", source, other)
+    with pytest.raises(opweld.BuildError, match="undefined symbol") as caught:
+        opweld.load(library)
+    assert "has    scale(long)" in str(caught.value)
+    assert str(caught.value).partition("\n\n")[2] in bench.told(
+        library, problems="declaration-differs"
+    )

@@ -32,12 +32,7 @@ class Catalogue:
     @functools.cached_property
     def unnamed(self) -> list[str]:
         """The libraries that were not named, but for the frameworks' own and NVIDIA's huge ones."""
-        frameworks = filter(None, map(installed.find_framework, installed.FRAMEWORKS))
-        folders = (
-            *(framework.folder for framework in frameworks),
-            *installed.locate("nvidia"),
-            _ADAPTERS,
-        )
+        folders = (*installed.framework_folders(), *installed.locate("nvidia"), _ADAPTERS)
         skipped = tuple(os.path.realpath(folder) + os.sep for folder in folders)
         named = {os.path.realpath(path) for subject in self._given for path in subject.libraries}
         beside = map(os.path.realpath, filter(installed.LIBRARY_NAME.search, self._beside))

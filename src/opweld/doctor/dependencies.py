@@ -17,6 +17,7 @@ from opweld.doctor.loader import Load, Loaded, Missing
 
 _CUDA = re.compile(r"lib(cu(dart|blas|blasLt|dnn|fft|rand|solver|sparse|pti)|nv[a-zA-Z]+|nccl)\b")
 _GPU_PART = re.compile(r"_(cuda|hip|xpu|gpu|nvrtc)")
+_NOWHERE = "not installed here"
 _RUNTIMES = {"GLIBCXX": "C++ runtime", "CXXABI": "C++ runtime", "GCC": "compiler runtime"}
 
 
@@ -37,8 +38,20 @@ def check_missing(load: Load, framework: Framework | None) -> Iterator[Finding]:
     if framework and "gpu" in groups:
         wanted = groups.pop("gpu") + groups.pop("cuda", [])
         yield cpu_only(wanted[0].wanted_by.file, framework, list(map(_needs, wanted)))
+    absent: dict[str, list[tuple[Missing, Finding]]] = {}
     for missing in groups.pop("cuda", []) + groups.pop("other", []):
-        yield _not_found(load, missing, framework)
+        finding = _not_found(load, missing, framework)
+        if finding.cause.endswith(_NOWHERE):
+            absent.setdefault(finding.file, []).append((missing, finding))
+        else:
+            yield finding
+    for found in absent.values():
+        names = listed(missing.name for missing, _ in found)
+        yield found[0][1]._replace(
+            cause=f"it needs {names}, {_NOWHERE}",
+            evidence=found[0][1].evidence[1:],
+            fix=f"install what provides {names}",
+        )
     for name, wanted in groups.items():
         yield framework_absent(wanted[0].wanted_by.file, name, list(map(_needs, wanted)))
 
@@ -201,8 +214,8 @@ def _not_found(load: Load, missing: Missing, framework: Framework | None) -> Fin
         code, cause = "framework-version", f"it needs {name}, which {framework} does not load"
         fix = f"rebuild it against {framework}, or install the {framework.name} it was built for"
     else:
-        cause = f"it needs {name}, which is not installed" + " in that version" * bool(others)
-        fix = f"install the package that has {name}" + ", or rebuild it here" * bool(others)
+        cause = f"it needs {name}, " + ("and another version is installed" if others else _NOWHERE)
+        fix = f"install what provides {name}, or rebuild it against what is here"
     return Finding(code, file.path, cause, evidence, fix)
 
 

@@ -60,7 +60,7 @@ class Diagnosis:
         for first, *rest in groups.values():
             also = [f"likewise {finding.file}" for finding in rest]
             lines += ["", *first._replace(evidence=[*first.evidence, *some(also)]).lines()]
-        count = len(self.problems)
+        count = sum(first.problem for first, *_ in groups.values())
         return [*lines, "", f"{count or 'no'} problem{'s' * (count != 1)} found"]
 
 

@@ -76,6 +76,10 @@ class Examiner:
             for path, shared in framework.entry_points():
                 try:
                     load = process.open(path, shared)
+                    if load.missing and framework.name == "torch":
+                        # It then looks for NVIDIA's wheels on the whole of sys.path.
+                        wheels = [p for p in installed.owners() if f"{os.sep}nvidia{os.sep}" in p]
+                        load = _preloaded(process, elf.read(path), wheels)
                     process = load.process
                     findings += check_load(load, framework)
                 except Unreadable as error:
@@ -111,9 +115,14 @@ class Examiner:
             load = _preloaded(process, file, subject.siblings)
             by_hand = subject.source_with(r"CDLL|LoadLibrary|load_library|dlopen")
             certain = "python" in kinds.kinds_of(file) and not by_hand
-            yield dependencies.load_order(file, copies, "a ctypes.CDLL of that library", certain)
+            if named or not by_hand:
+                yield dependencies.load_order(file, copies, "a ctypes.CDLL of that", certain)
         reached.update(library.file.real for library in load.tree)
-        yield from check_load(load, framework)
+        # A framework opens its other libraries on demand, and does without those that fail.
+        optional = not named and framework and framework.holds(file.path)
+        for finding in check_load(load, framework):
+            lacks = finding.code in ("library-not-found", "cuda-version")
+            yield finding._replace(problem=False) if optional and lacks else finding
 
         own = [x.file for x in load.new if not is_system(x.file)]
         own = [x for x in own if not (framework and framework.holds(x.path))]
@@ -149,12 +158,12 @@ class Examiner:
             return
         # The usual extension has no run path, and relies on the package around it.
         imports = rf"\b(import|from)\s+([\w.]+\s*,\s*)*{framework.name}\b"
-        alone = (
-            "python" in kinds.kinds_of(file)
-            and subject.sources
-            and not subject.source_with(imports)
-        )
-        certain = self._host in ("python", "opweld") or (bool(alone) and subject.kind != "folder")
+        handled = subject.kind != "folder" and subject.source_with(imports)
+        if handled and subject.kind != "library":
+            return
+        in_package = subject.kind != "folder" and bool(subject.sources)
+        fails = "python" in kinds.kinds_of(file) and in_package and not handled
+        certain = self._host in ("python", "opweld") or fails
         yield dependencies.load_order(file, copies, f"`import {framework.name}`", certain)
 
 

@@ -10,6 +10,7 @@ import importlib.metadata
 import importlib.util
 import os
 import re
+import sys
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -57,6 +58,12 @@ _LAYOUTS = {
     ),
 }
 FRAMEWORKS = tuple(_LAYOUTS)
+DISTRIBUTIONS = {
+    **dict.fromkeys(("paddlepaddle", "paddlepaddle-gpu"), "paddle"),
+    **dict.fromkeys(("onnxruntime", "onnxruntime-gpu"), "onnxruntime"),
+    "torch": "torch",
+    "jaxlib": "jax",
+}
 # torch's stable C interface, which only ever gains functions.
 TORCH_SHIM = re.compile(r"(aoti_)?torch_[a-z]")
 
@@ -152,6 +159,12 @@ def owners() -> dict[str, importlib.metadata.Distribution]:
         for distribution in reversed(list(importlib.metadata.distributions()))
         for path in libraries_of(distribution)
     }
+
+
+def framework_folders() -> list[str]:
+    """Of the frameworks in use, and of any copies that they shadow on sys.path."""
+    copies = (os.path.join(entry, x.package) for entry in sys.path for x in _LAYOUTS.values())
+    return [*(folder for x in _LAYOUTS.values() for folder in locate(x.package)), *copies]
 
 
 def op_packages() -> dict[str, importlib.metadata.EntryPoint]:

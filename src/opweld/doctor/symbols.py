@@ -67,7 +67,9 @@ class _Case:
     def wrong_copy(self, losers: dict[str, list[Elf]]) -> Finding | None:
         for name, copies in losers.items():
             winner = self.load.process.by_name[name]
-            if self.owner and self.in_framework(winner.file):
+            if self.in_framework(winner.file) and (
+                self.owner or installed.framework_of_library(name)
+            ):
                 continue  # the copy in another install of the framework is no cure
             good = [copy for copy in copies if copy.export(self.name, self.symbol.version)]
             if not good:

@@ -26,12 +26,6 @@ from opweld.doctor.headers import Unreadable
 from opweld.doctor.models import ZIP_ERRORS
 
 Distribution = importlib.metadata.Distribution
-_DISTRIBUTIONS = {
-    **dict.fromkeys(("paddlepaddle", "paddlepaddle-gpu"), "paddle"),
-    **dict.fromkeys(("onnxruntime", "onnxruntime-gpu"), "onnxruntime"),
-    "torch": "torch",
-    "jaxlib": "jax",
-}
 
 
 def unpack(path: str, cleanup: ExitStack) -> tuple[str, list[str], Distribution]:
@@ -103,7 +97,7 @@ def check_requirements(name: str, distribution: Distribution) -> Iterator[Findin
     for text in requirements:
         try:
             wanted = Requirement(text)
-            host = _DISTRIBUTIONS.get(canonicalize_name(wanted.name))
+            host = installed.DISTRIBUTIONS.get(canonicalize_name(wanted.name))
             if not host or (wanted.marker and not wanted.marker.evaluate({"extra": ""})):
                 continue
             framework = installed.find_framework(host)
