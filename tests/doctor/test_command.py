@@ -164,7 +164,7 @@ def test_damage_anywhere_gets_a_report(bench):
     whole = bench.build(
         "libwhole.so", "#include <stdio.h>\n" + CALLS + "int f() { puts(0); }"
     ).read_bytes()
-    generator, codes = random.Random(0), set()
+    generator = random.Random(0)
     for index in range(150):
         data = bytearray(whole)
         for _ in range(30):

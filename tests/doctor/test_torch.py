@@ -142,7 +142,7 @@ def test_a_package_that_does_not_import_torch(bench, made):
     assert "libc10.so: cannot open" in bench.python("import hasty", cwd=bench.folder)
     assert "`import torch`" in bench.told(package, problems="load-order")
     write(package, {"__init__.py": "import os, torch\nfrom . import _C"})
-    bench.told(package, problems="")
+    assert "load-order" not in bench.told(package, problems="")
 
 
 def test_two_libraries_claim_one_namespace(bench, made, said):

@@ -142,11 +142,8 @@ def _missing(want: Want, catalogue: Catalogue, added: list[str]) -> Finding:
     near = _nearest(op, names)
     evidence = [f"nearest: {listed(near)}"] if near else []
     evidence += some(f"{o.path} has {listed(o.names()) or 'other ops'}" for o in catalogue.given)
-    evidence.append(
-        f"{len(offers)} libraries of ops were searched: those named, "
-        + "those beside the model, " * bool(want.model)
-        + "and those installed"
-    )
+    beside = ", those beside the model" * bool(want.model)
+    evidence.append(f"searched: the libraries named{beside} and those installed")
     whose = (
         f" (look for a package named {op.namespace})" if op.namespace and not op.built_in else ""
     )
