@@ -129,6 +129,10 @@ def test_a_torch_extension(trees):
     for name in ("ext::stir", "stir_fast"):
         assert tree.seen(tree.op(name), "body")[0][2].startswith("at::Tensor stir(")
     assert tree.hops(tree.op("inline_one"), "body")[0]["text"] == "written in place"
+    assert "ext.stirred" in [hop["text"] for hop in tree.hops(tree.op("stir_fast"), "python")]
+    swirl = tree.op("swirl")
+    assert [hop["text"] for hop in tree.hops(swirl, "helper")] == ["Swirl::forward", "mix_cpu"]
+    assert " backward(" in tree.seen(swirl, "gradient")[0][2]
     shake = tree.op("shake")
     assert [hop["backend"] for hop in tree.hops(shake, "registration")] == ["CPU"]
     assert tree.seen(shake, "body")[0][2] == "def _shake(a):"

@@ -28,7 +28,8 @@ def schemas_without_kernel(evidence: Evidence) -> Iterator[Finding]:
     for trace in evidence.traces:
         for hop in trace.own("registration"):
             if hop.status == "unresolved" and hop.note != "registered by hand":
-                yield Finding.at(hop, trace.op, f"{hop.text}: {hop.note}")
+                is_own = hop.text in (trace.op, trace.op.partition("::")[2])
+                yield Finding.at(hop, trace.op, hop.note if is_own else f"{hop.text}: {hop.note}")
         if trace.framework == "torch":  # its YAML is the registration, so the body must exist
             for hop in trace.own("registration"):
                 missing = [body for body in hop.hops if body.status == "unresolved"]

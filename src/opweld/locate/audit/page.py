@@ -96,7 +96,7 @@ def _sections(audit: Audit) -> Iterator[_Markup]:
     yield _section("Ops by backend and dtype", ["backend", "ops", *heads], rows, counted, "counts")
     rows = []
     for row in audit.matrix:
-        marked, kind = columns_of(row), "maybe" if row.heuristic else "yes"
+        marked, kind = columns_of(row), "maybe" if row.heuristic or not row.dtypes else "yes"
         marks = (_tag("td", "●", class_=kind) if c in marked else _tag("td") for c in columns)
         key = _tag("td", table.key(row), title=" ".join(row.dtypes or ()))
         rows.append([_tag("td", row.op), key, *marks, _place(f"{row.file}:{row.line}")])

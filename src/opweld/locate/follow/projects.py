@@ -126,13 +126,11 @@ class Pybind:
         wrappers = [hop.text.rpartition(".")[2] for hop in hops]
         for binding in self.index.find("binding", op):
             symbol = binding.data["symbol"]
-            hop = Hop.at(binding, "binding", f"{binding.data['module']}.{op}")
-            found, certain = self.bodies.find(symbol, binding)
-            for fact in found:
-                hop.hops.append(self.kernels.body(fact, symbol, None))
-                hop.hops[-1].heuristic = not certain
-            in_place = [Hop.at(binding, "body", "written in place")] * (not symbol)
-            hop.hops = hop.hops or in_place or self.bodies.hops("body", symbol, binding)
-            hops.append(hop)
+            hops.append(Hop.at(binding, "binding", f"{binding.data['module']}.{op}"))
+            if symbol:
+                found = self.bodies.find(symbol, binding)
+                hops.append(self.kernels.with_bodies(binding, op, EVERY, symbol, *found))
+            else:
+                hops[-1].hops = [Hop.at(binding, "body", "written in place")]
         hops += self.python.tests([op, *wrappers], op)
         return Trace(op, self.name, hops, needs=frozenset({"test"}))

@@ -82,12 +82,15 @@ class Python:
     ) -> list[Hop]:
         """The functions that call an op: the one of its name first, then the public ones."""
         hops: dict[tuple[str, str], Hop] = {}
-        for call in (call for name in references for call in self.index.find("call", name)):
+        calls = [call for name in references for call in self.index.find("call", name)]
+        classes = dict.fromkeys(f"{call.data['by']}.apply" for call in calls)
+        for call in calls + [call for name in classes for call in self.index.find("call", name)]:
             by = call.data["by"]
             names = self.public_names(call.file, by)
             text = names[0] if names else f"{self.module_name(call.file)}.{by}"
             hop = Hop("python", text, call.file, call.data["defined"], "literal")
-            hop.note, hop.heuristic = f"calls it on line {call.line}", heuristic
+            what = call.name if call.name in classes else "it"
+            hop.note, hop.heuristic = f"calls {what} on line {call.line}", heuristic
             hop.details = {"public": names}
             hops.setdefault((call.file, by), hop)
 

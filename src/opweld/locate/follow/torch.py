@@ -164,11 +164,17 @@ class Torch:
         for kernel in filter(_is_autograd, kernels):
             hops.append(Hop.at(kernel, "gradient", kernel.data["backend"]))
             hops[-1].hops = self.kernels.registered(kernel).hops
+        for kernel in kernels:
+            if kernel.data["backend"] == _IMPLICIT or _is_autograd(kernel):
+                for function in self.bodies.find(kernel.data["symbol"], kernel)[0]:
+                    for method in self.kernels.applied(function, "backward"):
+                        hops.append(Hop.at(method, "gradient", f"{method.data['scope']}::backward"))
         composite = [s for s in native if _IMPLICIT in dict(self.kernels.table(s))]
         composite += [kernel for kernel in kernels if kernel.data["backend"] == _IMPLICIT]
         if composite and not hops:
             text = "autograd follows the ops that its kernel calls"
             hops.append(Hop.at(composite[0], "gradient", text, "generated"))
+            hops[-1].heuristic = not native  # an extension's kernel may well work on raw pointers
         return hops
 
 

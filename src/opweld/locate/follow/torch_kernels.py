@@ -110,7 +110,7 @@ class Kernels:
             hop = registration(asker, kernel, key, None, None)
             hop.hops = [Hop.at(asker, "body", symbol, "generated", note="the view op, then a copy")]
             return hop
-        return self._with_bodies(asker, kernel, key, symbol, found, certain)
+        return self.with_bodies(asker, kernel, key, symbol, found, certain)
 
     def registered(self, kernel: Fact) -> Hop:
         """A registration by `m.impl`, or in Python."""
@@ -123,7 +123,7 @@ class Kernels:
                 if schema.data["overload"] == kernel.data["overload"]:
                     found, fits = _best_overloads(found, schema.data["signature"])
                     certain &= fits
-            return self._with_bodies(kernel, name, key, symbol, found, certain)
+            return self.with_bodies(kernel, name, key, symbol, found, certain)
         hop = registration(kernel, name, key, None, None)
         if kernel.data.get("python"):
             hop.hops = [self.python.function("body", kernel)]
@@ -133,11 +133,11 @@ class Kernels:
             hop.hops = [Hop.at(kernel, "body", "written in place")]
         return hop
 
-    def _with_bodies(
+    def with_bodies(
         self, asker: Fact, kernel: str, key: str, symbol: str, found: list[Fact], certain: bool
     ) -> Hop:
         device = _DEVICE.search(key)
-        bodies = [self.body(fact, symbol, device[0] if device else None) for fact in found]
+        bodies = [self._body(fact, symbol, device[0] if device else None) for fact in found]
         for body in bodies:
             body.heuristic = not certain
         listed = {
@@ -149,7 +149,7 @@ class Kernels:
         hop.hops = bodies or [missing]
         return hop
 
-    def body(self, function: Fact, symbol: str, device: str | None) -> Hop:
+    def _body(self, function: Fact, symbol: str, device: str | None) -> Hop:
         hop = self._follow(function, "body", symbol, device, {function.where}, _HELPER_DEPTH)
         ops = [name for name in function.data.get("ops", ()) if self._is_op(name)]
         if ops and not hop.hops and "dtypes" not in hop.details:
@@ -157,6 +157,12 @@ class Kernels:
         if self._is_op(target := function.data.get("forwards", "")):
             hop.details["forwards"] = target
         return hop
+
+    def applied(self, function: Fact, method: str) -> list[Fact]:
+        """A method of each autograd Function that a function applies."""
+        owners = function.data.get("applies", ())
+        found = (self.bodies.find(f"{owner}::{method}", function) for owner in owners)
+        return [fact for facts, certain in found if certain for fact in facts]
 
     def _is_op(self, name: str) -> bool:
         return bool(self.index.find("torch schema", f"aten::{name}"))
@@ -168,6 +174,9 @@ class Kernels:
         hop = Hop.at(function, role, text)
         if listed := function.data.get("dtypes"):
             hop.details["dtypes"] = listed
+        for method in self.applied(function, "forward") if depth else ():
+            text = f"{method.data['scope']}::forward"
+            hop.hops.append(self._follow(method, "helper", text, device, seen, depth - 1))
         for name in function.data.get("calls", ()):
             stubs = self.index.find("torch stub", name)
             scoped = [s for s in stubs if s.data["scope"] and in_scope(function, [s.data["scope"]])]

@@ -22,6 +22,7 @@ _CALLED = re.compile(
     r"(?:(?<=_stub)|(?=\s*(?:<[^;(){}]*>\s*)?\())"
 )
 _OP_CALLED = re.compile(r"\bat::([a-z_]\w*)\s*\(")
+_APPLIED = re.compile(r"\b([A-Z]\w*)::apply\s*\(")  # an autograd Function
 _FORWARD = re.compile(r"\s*return\s+(?:at::|(\w+)\.)(\w+)\(([\w\s,]*)\);\s*\}")
 _KEYWORDS = {"if", "for", "while", "switch", "return", "sizeof", "static_cast", "decltype"}
 
@@ -66,6 +67,7 @@ def _torch_details(found: Definition) -> dict[str, Any]:
     """What it takes to choose among overloads, and to follow a kernel to its stubs and dtypes."""
     details: dict[str, Any] = {
         "calls": [n for n in dict.fromkeys(_CALLED.findall(found.body)) if n not in _KEYWORDS],
+        "applies": list(dict.fromkeys(_APPLIED.findall(found.body))),
         "ops": list(dict.fromkeys(_OP_CALLED.findall(found.body))),
         "dtypes": dtypes.dispatched(found.body) if "_DISPATCH_" in found.body else [],
         "params": torch_schemas.kinds(lexical.split(found.params)),

@@ -17,6 +17,7 @@ _OP_TYPE = re.compile(r"""op_(?:type|name)\s*=\s*['"](\w+)['"]""")
 _QUOTED = re.compile(r"""['"](?:[a-z]+_op\.|aten::)?([a-z][a-z0-9]*+(?:_[a-z0-9]++)++)_?['"]""")
 _IMPORT = re.compile(r"^ *from ((?:paddle|torch)[\w.]*) import (\([^)]*|.*)", re.MULTILINE)
 _OP_INFO = re.compile(r"""\s*(\w*Info)\(\s*(?:name\s*=\s*)?['"]([\w.]+)['"]""")
+_ALIASES = re.compile(r"aliases=[(\[]([^)\]]*)")
 _HELPER = re.compile(r"\b(?:sample|reference)_inputs_\w+")
 _EMPTY_NAME = re.compile(r"(?i)zero_?size|size_?zero|(?<!\d)0_?size|zero_?numel|test\w+empty")
 # A zero among sizes, or an empty list; then what must come before it, for it to be a shape.
@@ -71,6 +72,8 @@ def scan(code: str) -> Iterator[Fact]:
         if info := _OP_INFO.match(text):
             declared = {}
             names = {f"info:{'_foreach_' * ('Foreach' in info[1])}{info[2]}": start}
+            for listed in _ALIASES.findall(text):
+                names |= {f"info:{alias}": start for alias in re.findall(r"[\w.]+", listed)}
             if any(_empty_input(helpers.get(name, "")) for name in _HELPER.findall(text)):
                 marks.setdefault("empty", start)
         elif _EMPTY_NAME.search(f"{class_name} {match[4] if match else ''}"):

@@ -98,6 +98,8 @@ def _reference(words: list[str]) -> str | None:
         return f"aten::{_TORCH_MODULES[owner]}{words[-1]}"
     if words[:2] == ["torch", "ops"] and len(words) > 3:
         return f"{words[2]}::{words[3]}"
+    if words[-1] == "apply" and owner[:1].isupper():  # an autograd Function
+        return f"{owner}.apply"
     if words[0] == "aten" and owner:
         return f"aten::{words[1]}"
     if words[0] in ("paddle", "torch", "F"):
