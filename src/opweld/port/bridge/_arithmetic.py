@@ -1,0 +1,266 @@
+"""Bridge: torch's type promotion and in-place rules, and half precision on the CPU."""
+
+from __future__ import annotations
+
+import dis
+import functools
+import operator
+import sys
+from typing import Any
+
+from ._scope import SETTINGS, Tensor, current, paddle, provide, put
+
+_NARROW = (paddle.float16, paddle.bfloat16)
+_WIDTHS = ["bool", "uint8", "int8", "int16", "int32", "int64", "float16", "bfloat16", "float32"]
+_WIDTHS += ["float64", "complex64", "complex128"]
+_MEETS = {
+    ("uint8", "int8"): "int16",
+    ("float16", "bfloat16"): "float32",
+    ("float64", "complex64"): "complex128",
+}
+_VIEWS = (
+    "Slice",
+    "StridedSlice",
+    "Transpose",
+    "Reshape",
+    "View",
+    "Squeeze",
+    "Unsqueeze",
+    "Flatten",
+)
+
+
+def _standing(value: Any) -> tuple[int, int, str]:
+    """An operand's kind (bool, integer, real, complex), its say within that kind, and its dtype."""
+    if isinstance(value, Tensor):
+        name, say = str(value.dtype).split(".")[-1], 2 if value.ndim else 1
+    else:
+        names = {bool: "bool", int: "int64", complex: "complex64"}
+        name, say = names.get(type(value), paddle.get_default_dtype()), 0
+    return (0 if name == "bool" else 1 if "int" in name else 2 if "float" in name else 3), say, name
+
+
+def _promoted(a: Any, b: Any) -> Any:
+    first, second = _standing(a), _standing(b)
+    if first[1] != second[1] and first[0] + second[0] != 5:
+        return getattr(paddle, max(first, second)[2])
+    low, high = sorted((first[2], second[2]), key=_WIDTHS.index)
+    return getattr(paddle, _MEETS.get((low, high), high))
+
+
+def _binary(function: Any, a: Any, b: Any) -> Any:
+    if not all(isinstance(x, (Tensor, int, float, complex)) for x in (a, b)):
+        return function(a, b)
+    dtype = _promoted(a, b)
+    if function is operator.truediv and max(_standing(a)[0], _standing(b)[0]) < 2:
+        dtype = getattr(paddle, paddle.get_default_dtype())
+    place = (a if isinstance(a, Tensor) and (a.ndim or not isinstance(b, Tensor)) else b).place
+    wide = paddle.float32 if dtype in _NARROW and place.is_cpu_place() else dtype
+
+    def ready(x: Any) -> Any:
+        if isinstance(x, Tensor):
+            return x if x.dtype == wide else x.astype(dtype).astype(wide)
+        exact = function is operator.pow and wide == paddle.float64  # Paddle's exponent is a float
+        return paddle.full([], x, wide, device=place) if exact else x
+
+    result = function(ready(a), ready(b))
+    if result.dtype == wide != dtype:
+        return result.astype(dtype)
+    # Paddle saves a quotient for backward and torch does not, so only torch's may be overwritten.
+    return result.clone() if function is operator.truediv and not result.stop_gradient else result
+
+
+def overwrite(target: Any, source: Any) -> Any:
+    """Writes into `target`, through its strides, broadcasting and converting as copy_ does."""
+    source = source if isinstance(source, Tensor) else paddle.full([], source, target.dtype)
+    if target.size:
+        source = source.to(target.place).astype(target.dtype)
+        if target.ndim == 0:
+            paddle.assign(source.reshape([]), target)
+        else:
+            target[...] = source if source.shape == target.shape else source.expand(target.shape)
+    return target
+
+
+def refuse_view(target: Any) -> None:
+    node = target.grad_fn if paddle.is_grad_enabled() and not target.stop_gradient else None
+    if node is not None and node.name().startswith(_VIEWS):
+        raise RuntimeError(
+            "Paddle cannot differentiate an in-place write to a view. Assign to an index of the "
+            "base tensor, or compute the result out of place."
+        )
+
+
+def _stores_back(frame: Any) -> bool:
+    """Whether the running statement is `x[i] += y`, which assigns its result to the index."""
+    following = (dis.opname[code] for code in frame.f_code.co_code[frame.f_lasti :: 2])
+    store = next((name for name in following if name.startswith("STORE_")), "")
+    return store in ("STORE_SUBSCR", "STORE_SLICE")
+
+
+def in_place(function: Any, augmented: bool = False) -> Any:
+    def method(self: Any, *args: Any, **keywords: Any) -> Any:
+        values = (self, *args, *keywords.values())
+        recorded = any(isinstance(x, Tensor) and not x.stop_gradient for x in values)
+        recorded = recorded and paddle.is_grad_enabled()
+        if recorded and augmented and _stores_back(sys._getframe(1)):
+            return function(self.clone(), *args)
+        refuse_view(self)
+        before = self.clone() if recorded else self
+        result = function(before, *(before if x is self else x for x in args), **keywords)
+        if _standing(result)[0] > _standing(self)[0]:
+            raise RuntimeError(f"result type {result.dtype} can't be cast to {self.dtype}")
+        return overwrite(self, result)
+
+    return method
+
+
+@provide(when=("mixed arithmetic", "Tensor.__iadd__", "Tensor.__pow__"))
+def operators() -> None:
+    """Silent: `x += y` makes a new tensor, so aliases of x keep the old values, and a float64
+    power rounds its exponent to float32. Integer and real tensors cannot be mixed.
+
+    Until: hasattr(torch.ones(1), "__iadd__") and (torch.ones(1) * torch.arange(1)).item() == 0
+    """
+    for name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul"):
+        plain = functools.partial(_binary, getattr(operator, name))
+        put(f"Tensor.__{name}__", lambda a, b, plain=plain: plain(a, b))
+        put(f"Tensor.__r{name}__", lambda a, b, plain=plain: plain(b, a))
+        if name != "matmul":
+            put(f"Tensor.__i{name}__", in_place(plain, augmented=True))
+
+
+@provide("add", "Tensor.add")
+def add(input: Any, other: Any, *, alpha: Any = 1, out: Any = None) -> Any:
+    """Paddle's takes no number.
+
+    Until: torch.ones(1).add(2).item() == torch.add(torch.ones(1), 2).item() == 3
+    """
+    result = _binary(operator.add, input, other if alpha == 1 else other * alpha)
+    return result if out is None else overwrite(out, result)
+
+
+@provide("sub", "Tensor.sub")
+def sub(input: Any, other: Any, *, alpha: Any = 1) -> Any:
+    """Paddle's takes no number.
+
+    Until: torch.ones(1).sub(2).item() == torch.sub(torch.ones(1), 2).item() == -1
+    """
+    return _binary(operator.sub, input, other if alpha == 1 else other * alpha)
+
+
+@provide("mul", "Tensor.mul")
+def mul(input: Any, other: Any) -> Any:
+    """Paddle's takes no number.
+
+    Until: torch.ones(1).mul(2).item() == torch.mul(torch.ones(1), 2).item() == 2
+    """
+    return _binary(operator.mul, input, other)
+
+
+@provide("div", "Tensor.div", "true_divide", "Tensor.true_divide")
+def div(input: Any, other: Any, *, rounding_mode: str | None = None) -> Any:
+    """Paddle's takes no number.
+
+    Until: torch.ones(1).div(2).item() == torch.div(torch.ones(1), 2).item() == 0.5
+    """
+    if rounding_mode is None:
+        return _binary(operator.truediv, input, other)
+    if rounding_mode == "floor":
+        return _binary(operator.floordiv, input, other)
+    sign = _binary(operator.mul, input.sign(), other.sign() if isinstance(other, Tensor) else other)
+    return _binary(operator.floordiv, abs(input), abs(other)) * sign.sign()
+
+
+@provide("pow", "Tensor.pow")
+def power(input: Any, exponent: Any) -> Any:
+    """Silent: a float64 power rounds its exponent to float32.
+
+    Until: abs(torch.tensor([9.0], dtype=torch.float64).pow(0.1).item() - 9**0.1) < 1e-12
+    """
+    return _binary(operator.pow, input, exponent)
+
+
+@provide(when=("Tensor.add_", "Tensor.sub_", "Tensor.mul_", "Tensor.div_"))
+def arithmetic_in_place() -> None:
+    """Paddle's take no number.
+
+    Until: torch.ones(1).add_(2).mul_(2).sub_(2).div_(2).item() == 2
+    """
+    for function in (add, sub, mul, div):
+        put(f"Tensor.{function.__name__}_", in_place(function))
+
+
+@provide(when=("ne", "lt", "le", "gt", "ge", "Tensor.ne", "Tensor.lt", "Tensor.le", "Tensor.ge"))
+def comparisons() -> None:
+    """Paddle's take no number.
+
+    Until: bool(torch.ones(1).ne(2) & torch.ones(1).lt(2) & torch.ge(torch.ones(1), 1))
+    """
+    for name in ("ne", "lt", "le", "gt", "ge"):
+        for full in (name, f"Tensor.{name}"):
+            put(full, lambda x, other, name=name: _binary(getattr(operator, name), x, other))
+
+
+@provide("Tensor.copy_")
+def copy_(self: Any, src: Any, non_blocking: bool = False) -> Any:
+    """Silent: with broadcasting the destination changes shape.
+
+    Until: tuple(torch.zeros(2, 3).copy_(torch.ones(3)).shape) == (2, 3)
+    """
+    refuse_view(self)
+    return overwrite(self, src)
+
+
+def _widened(function: Any) -> Any:
+    def call(*args: Any, **keywords: Any) -> Any:
+        seen = []
+
+        def convert(value: Any, old: Any, new: Any) -> Any:
+            if isinstance(value, (list, tuple)) and any(isinstance(x, Tensor) for x in value):
+                items = [convert(item, old, new) for item in value]
+                return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
+            if isinstance(value, Tensor) and value.dtype in old and value.place.is_cpu_place():
+                seen.append(value.dtype)
+                return value.astype(new)
+            return value
+
+        named = {name: convert(value, _NARROW, paddle.float32) for name, value in keywords.items()}
+        if "out" in keywords or "dtype" in keywords:
+            return function(*args, **keywords)
+        result = function(*convert(args, _NARROW, paddle.float32), **named)
+        return convert(result, [paddle.float32], seen[0]) if seen else result
+
+    return call
+
+
+def _either(native: Any, widened: Any) -> Any:
+    def method(self: Any, *args: Any, **keywords: Any) -> Any:
+        narrow = self.dtype in _NARROW and self.place.is_cpu_place()
+        return (widened if narrow else native)(self, *args, **keywords)
+
+    return method
+
+
+@provide(when=("half precision",))
+def half_precision() -> None:
+    """Paddle lacks most float16 and bfloat16 kernels on the CPU. These compute in float32 and
+    round once.
+
+    Until: (torch.ones(1).half() + torch.ones(1).half()).gather(0, torch.arange(1)).item() == 2
+    """
+    for name in SETTINGS["computing"]:
+        function = current(name)
+        if callable(function) and name.endswith("_"):
+            wide = _widened(lambda x, *args, f=function, **named: f(x.clone(), *args, **named))
+            put(name, _either(function, in_place(wide)))
+        elif callable(function):
+            put(name, _widened(function))
+    index = current("Tensor.__getitem__")
+
+    def gather(self: Any, key: Any) -> Any:
+        parts = key if isinstance(key, tuple) else [key]
+        copies = any(isinstance(part, (Tensor, list)) for part in parts)
+        return (_widened(index) if copies and self.dtype in _NARROW else index)(self, key)
+
+    put("Tensor.__getitem__", gather)

@@ -1,0 +1,310 @@
+"""Bridge: functions and methods that Paddle lacks, or that give another answer there."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from ._scope import Tensor, paddle, provide
+
+_KINDS = {"Float": "float32", "Double": "float64", "Half": "float16", "BFloat16": "bfloat16"}
+_KINDS |= {"Long": "int64", "Int": "int32", "Short": "int16", "Char": "int8", "Byte": "uint8"}
+_KINDS |= {"Bool": "bool"}
+
+
+@provide("sort", "Tensor.sort")
+def sort(input: Any, dim: int = -1, descending: bool = False, *, stable: bool = False) -> Any:
+    """Silent: Paddle returns no indices, so `values, order = ...` unpacks the rows.
+
+    Until: len(torch.sort(torch.ones(3, 2))) == len(torch.ones(3, 2).sort()) == 2
+    """
+    return paddle.compat.sort(input, dim=dim, descending=descending, stable=True)
+
+
+@provide("split", "Tensor.split")
+def split(
+    tensor: Any, split_size_or_sections: Any = None, dim: int = 0, split_size: Any = None
+) -> Any:
+    """Silent: Paddle reads the number as a count of chunks, and torch as their size.
+
+    Until: len(torch.split(torch.ones(6), 2)) == len(torch.ones(6).split(2)) == 3
+    """
+    return paddle.compat.split(tensor, split_size or split_size_or_sections, dim)
+
+
+@provide("chunk", "Tensor.chunk")
+def chunk(input: Any, chunks: int, dim: int = 0) -> Any:
+    """Paddle refuses a size that the count does not divide.
+
+    Until: len(torch.chunk(torch.ones(3), 2)) == len(torch.ones(3).chunk(2)) == 2
+    """
+    return paddle.compat.split(input, max(-(-input.shape[dim] // chunks), 1), dim)
+
+
+@provide("max", "Tensor.max")
+def largest(*args: Any, **keywords: Any) -> Any:
+    """Silent: along a dim Paddle returns no indices.
+
+    Until: len(torch.max(torch.ones(3, 3), 1)) == len(torch.ones(3, 3).max(1)) == 2
+    """
+    return paddle.compat.max(*args, **keywords)
+
+
+@provide("min", "Tensor.min")
+def smallest(*args: Any, **keywords: Any) -> Any:
+    """Silent: along a dim Paddle returns no indices.
+
+    Until: len(torch.min(torch.ones(3, 3), 1)) == len(torch.ones(3, 3).min(1)) == 2
+    """
+    return paddle.compat.min(*args, **keywords)
+
+
+@provide("median", "Tensor.median")
+def median(*args: Any, **keywords: Any) -> Any:
+    """Silent: Paddle averages the two middle values, and returns no indices.
+
+    Until: torch.median(torch.arange(2.0)).item() == torch.arange(2.0).median().item() == 0
+    """
+    return paddle.compat.median(*args, **keywords)
+
+
+@provide("unique", "Tensor.unique")
+def unique(
+    input: Any,
+    sorted: bool = True,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    dim: int | None = None,
+) -> Any:
+    """Silent: Paddle flattens the inverse.
+
+    Until: torch.unique(torch.ones(2, 2), return_inverse=True)[1].ndim == 2
+    """
+    found = paddle.compat.unique(input, sorted, return_inverse, return_counts, dim)
+    if return_inverse and dim is None:
+        return (found[0], found[1].reshape(input.shape), *found[2:])
+    return found
+
+
+@provide("equal", "Tensor.equal")
+def equal(input: Any, other: Any) -> bool:
+    """Silent: Paddle compares element by element.
+
+    Until: torch.equal(torch.ones(1), torch.ones(1)) is torch.ones(1).equal(torch.ones(1)) is True
+    """
+    return bool(input.shape == other.shape and (input == other).all())
+
+
+@provide("allclose", "Tensor.allclose")
+def allclose(*args: Any, **keywords: Any) -> bool:
+    """Paddle returns a tensor, and does not broadcast.
+
+    Until: torch.allclose(torch.ones(2), torch.ones(1)) is True
+    """
+    return bool(paddle.allclose(*paddle.broadcast_tensors(args[:2]), *args[2:], **keywords))
+
+
+@provide("numel", "Tensor.numel", "Tensor.nelement")
+def numel(input: Any) -> int:
+    """Silent: Paddle returns a tensor, so arithmetic on it is in int64 and float32.
+
+    Until: type(torch.ones(1).numel()) is type(torch.numel(torch.ones(1))) is int
+    """
+    return int(math.prod(input.shape))
+
+
+@provide("full")
+def full(size: Any, fill_value: Any, **keywords: Any) -> Any:
+    """Silent: an integer fills a float32 tensor.
+
+    Until: torch.full((1,), 1).dtype == torch.int64
+    """
+    if keywords.get("dtype") is None and type(fill_value) is int:
+        keywords["dtype"] = paddle.int64
+    return paddle.full(size, fill_value, **keywords)
+
+
+@provide("nn.functional.one_hot")
+def one_hot(tensor: Any, num_classes: int = -1) -> Any:
+    """Silent: Paddle gives float32, not int64.
+
+    Until: torch.nn.functional.one_hot(torch.arange(2), 2).dtype == torch.int64
+    """
+    return paddle.nn.functional.one_hot(tensor, num_classes).astype(paddle.int64)
+
+
+@provide("nn.functional.log_softmax", "log_softmax", "Tensor.log_softmax")
+def log_softmax(input: Any, dim: int, dtype: Any = None) -> Any:
+    """Paddle's does not know `dim`.
+
+    Until: torch.nn.functional.log_softmax(torch.ones(1), dim=0).item() == 0
+    """
+    return paddle.nn.functional.log_softmax(input, dim, dtype)
+
+
+@provide("randint")
+def randint(
+    *args: Any, size: Any = None, dtype: Any = None, device: Any = None, **ends: Any
+) -> Any:
+    """Paddle's takes other arguments.
+
+    Until: torch.randint(1, (2,)).tolist() == [0, 0]
+    """
+    bounds, size = (args[:-1], args[-1]) if size is None else (args, size)
+    *low, high = [*bounds, *(ends.pop(end) for end in ("low", "high") if end in ends)]
+    values = paddle.randint(low[0] if low else 0, high, list(size), **ends).astype(dtype or "int64")
+    return values if device is None else values.to(device)
+
+
+@provide("Tensor.where")
+def where(self: Any, condition: Any, other: Any) -> Any:
+    """Paddle takes the tensor itself for the condition.
+
+    Until: torch.ones(1).where(torch.ones(1) < 0, torch.zeros(1)).item() == 0
+    """
+    return paddle.where(condition, self, other)
+
+
+@provide("select", "Tensor.select")
+def select(input: Any, dim: int, index: int) -> Any:
+    """Paddle has none."""
+    return input[(slice(None),) * range(input.ndim)[dim] + (index,)]
+
+
+@provide("clamp_min", "Tensor.clamp_min")
+def clamp_min(input: Any, min: Any) -> Any:
+    """Paddle has none."""
+    return paddle.clip(input, min, math.inf if input.is_floating_point() else None)
+
+
+@provide("clamp_max", "Tensor.clamp_max")
+def clamp_max(input: Any, max: Any) -> Any:
+    """Paddle has none."""
+    return paddle.clip(input, -math.inf if input.is_floating_point() else None, max)
+
+
+@provide("Tensor.new_tensor")
+def new_tensor(self: Any, data: Any, dtype: Any = None, device: Any = None, **rest: Any) -> Any:
+    """Paddle has none."""
+    return paddle.tensor(data, dtype=dtype or self.dtype, device=device or self.place, **rest)
+
+
+@provide("Tensor.new")
+def new(self: Any, *args: Any) -> Any:
+    """Paddle has none."""
+    if args and isinstance(args[0], paddle.Size):
+        return self.new_empty(list(args[0]))
+    if args and not isinstance(args[0], int):
+        return paddle.tensor(args[0], dtype=self.dtype, device=self.place)
+    return self.new_empty(list(args) or [0])
+
+
+@provide("Tensor.type")
+def tensor_type(self: Any, dtype: Any = None) -> Any:
+    """Paddle's is not a method.
+
+    Until: torch.ones(1).type() == "torch.FloatTensor"
+    """
+    if dtype is None:
+        kind = next(kind for kind, name in _KINDS.items() if self.dtype == getattr(paddle, name))
+        return f"torch.{'cuda.' * self.place.is_gpu_place()}{kind}Tensor"
+    if isinstance(dtype, str):
+        moved = self.cuda() if ".cuda." in dtype else self.cpu()
+        return moved.astype(_KINDS[dtype.split(".")[-1].removesuffix("Tensor")])
+    return self.astype(dtype([0]).dtype if callable(dtype) else dtype)
+
+
+@provide("device")
+@property  # type: ignore[misc]
+def device(_: Any) -> Any:
+    """In Paddle it is a module.
+
+    Until: isinstance(torch.ones(1).device, torch.device)
+    """
+    return paddle.device.Device
+
+
+@provide("get_default_dtype")
+def get_default_dtype() -> Any:
+    """Silent: Paddle returns a string, which equals no dtype.
+
+    Until: torch.get_default_dtype() == torch.float32
+    """
+    return getattr(paddle, paddle.get_default_dtype())
+
+
+@provide("version.cuda")
+@property  # type: ignore[misc]
+def cuda_version(_: Any) -> str | None:
+    """Silent: `torch.version.cuda is None` is false in a build for the CPU.
+
+    Until: torch.version.cuda is None or type(torch.version.cuda) is str
+    """
+    return str(paddle.version.cuda()) if paddle.is_compiled_with_cuda() else None
+
+
+@provide("__version__")
+@property  # type: ignore[misc]
+def version(_: Any) -> str:
+    """Silent: it is Paddle's number. The bridges follow torch 2.6, so version checks get that.
+
+    Until: torch.__version__.startswith("2.")
+    """
+    return "2.6.0"
+
+
+@provide(
+    "jit.script", "jit.export", "jit.ignore", "jit.unused", "jit.script_if_tracing", "compile",
+    "compiler.disable",
+)  # fmt: skip
+def eagerly(function: Any = None, *args: Any, **options: Any) -> Any:
+    """Paddle has no TorchScript or torch.compile. The code runs eagerly."""
+    return eagerly if function is None else function
+
+
+@provide("jit.is_scripting", "jit.is_tracing", "compiler.is_compiling", "onnx.is_in_onnx_export")
+def never() -> bool:
+    """Paddle has none. The answer is no."""
+    return False
+
+
+@provide("random.manual_seed")
+def manual_seed(seed: int) -> Any:
+    """Paddle has it under torch only."""
+    return paddle.seed(seed)
+
+
+@provide("_check", "_assert")
+def check(condition: Any, message: Any = "Expected cond to be True") -> None:
+    """Paddle has none."""
+    if not condition:
+        raise RuntimeError(message() if callable(message) else message)
+
+
+@provide("nn.modules.utils._pair")
+def pair(value: Any) -> tuple[Any, ...]:
+    """Paddle has none."""
+    return tuple(value) if hasattr(value, "__iter__") else (value,) * 2
+
+
+@provide("nn.modules.utils._triple")
+def triple(value: Any) -> tuple[Any, ...]:
+    """Paddle has none."""
+    return tuple(value) if hasattr(value, "__iter__") else (value,) * 3
+
+
+@provide("nn.modules.module.Module", "nn.modules.Module")
+@property  # type: ignore[misc]
+def module_class(_: Any) -> Any:
+    """Paddle has it under torch.nn only."""
+    return paddle.nn.Layer
+
+
+@provide("Tensor.is_sparse")
+@property  # type: ignore[misc]
+def is_sparse(self: Any) -> bool:
+    """Silent: Paddle's is a method, so `if x.is_sparse` always holds.
+
+    Until: torch.ones(1).is_sparse is False
+    """
+    return bool(Tensor.is_sparse_coo(self))

@@ -1,0 +1,165 @@
+"""Prints what torch code gives. It is run on torch, and on Paddle with every bridge loaded."""
+
+import json
+import sys
+
+import torch
+import torch.nn.functional as F
+from torch.autograd import Function, gradcheck, gradgradcheck
+from torch.autograd.function import once_differentiable
+
+EXPRESSIONS = """
+x.sort(1); torch.sort(x, descending=True).indices; x.split(2, dim=1); x.split([1, 2], 1)
+x.chunk(2, 1); x.max(1); x.max(dim=1, keepdim=True).values; torch.min(x, x.flip(0)); x.max()
+x.median(); x.median(1); i.unique(return_inverse=True, return_counts=True); x.equal(x[0])
+x.numel() / 4; torch.full((2,), 1); F.one_hot(i); F.log_softmax(x, dim=0); x.where(x > 1, -x)
+torch.randint(2, 3, (2,), dtype=torch.int32); x.select(-1, 1); x.clamp_min(2); i.clamp_max(1)
+x.new_tensor([1]); x.new(2, 1).shape; x.type(); x.type(torch.int64); i.type(x.type())
+x.add(1, alpha=2); x.sub(i); i.mul(0.5); i.div(2); (i - 1).div(2, rounding_mode="floor")
+(-i).div(2, rounding_mode="trunc"); x * i; x * (x > 1); i / 2; 2 - i; 1 / (i + 1); -i % 2; 2**i
+x * torch.tensor(0.1, dtype=torch.float64); i.int() + i; i.int() + torch.tensor(1); x.double() ** 0.1
+x.half() + x.bfloat16(); x.double() * 0.1; x.ne(1); torch.lt(i, 1.5); x.clone().div_(2).add_(i)
+(x[1, 1].add_(3), x); i.clone().div_(2); x.clone().copy_(i[0]); (x[:, 1].mul_(2), x); (x.t().add_(1), x); x.is_sparse
+b + b; b / 3; b @ b.t(); b[i[0] % 2]; b.clone().scatter_add_(1, i, b); b.clone().clamp_(min=1)
+b.half().gather(1, i); b.half().sort(1); torch.allclose(b, b); x.requires_grad_().add_(1)
+gradcheck(Cube.apply, leaf(3)); gradgradcheck(Cube.apply, leaf(3)); gradcheck(Wrong.apply, leaf(3))
+gradcheck(Mixed.apply, (leaf(2), "a", leaf(1, 1), leaf(2).detach())); gradcheck(same, leaf(2))
+gradgradcheck(Once.apply, leaf(2)); gradcheck(Doubled.apply, leaf(2).detach()); overwritten()
+gradcheck(lambda v: Doubled.apply(v * 1), leaf(2)); gradcheck(updated, leaf(2)); unused()
+gradcheck(Short.apply, (leaf(2), 1)); gradcheck(scaled, leaf(2)); torch.ops.own.scaled(x, by=3.0)
+torch.ops.own.scaled(x, 3.0); torch.ops.own.scaled(x, other=1); torch.ops.own.absent(x)
+close(x, x + 1e-6); close(x, x + 1e-3); close(x, x.double()); close(x, x[:1]); close([x, 1], [x, 2])
+"""
+close = torch.testing.assert_close
+
+
+def leaf(*shape):
+    return (torch.rand(shape, dtype=torch.float64) + 1).requires_grad_()
+
+
+class Cube(Function):
+    @staticmethod
+    def forward(x, power=3):
+        return x**power
+
+    @staticmethod
+    def setup_context(ctx, inputs, output):
+        ctx.save_for_backward(inputs[0], output)
+
+    @staticmethod
+    def backward(ctx, grad):
+        x, y = ctx.saved_tensors
+        return 3 * grad * y / x, None
+
+
+class Wrong(Cube):
+    @staticmethod
+    def backward(ctx, grad):
+        return grad, None
+
+
+class Once(Cube):
+    backward = staticmethod(once_differentiable(Cube.backward))
+
+
+class Mixed(Function):
+    @staticmethod
+    def forward(ctx, x, text, broadcast, frozen):
+        order = x.argsort()
+        ctx.mark_non_differentiable(order)
+        return x + broadcast + frozen, x, order
+
+    @staticmethod
+    def backward(ctx, grad, passed, _):
+        assert ctx.needs_input_grad == (True, False, True, False)
+        return grad[0] + passed, None, grad, grad[0]
+
+
+class Doubled(Function):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.mark_dirty(x)
+        return x.mul_(2)
+
+    @staticmethod
+    def backward(ctx, grad):
+        return grad * 2
+
+
+class Short(Function):
+    forward = staticmethod(lambda ctx, x, other: x * 1)
+    backward = staticmethod(lambda ctx, grad: grad)
+
+
+class First(Short):
+    backward = staticmethod(lambda ctx, grad: (grad, None))
+
+
+def same(x):
+    return Mixed.apply(x, None, leaf(1, 1) * 0, x.detach() * 0)[1] * x
+
+
+def unused():
+    x = leaf(2)
+    First.apply(x, x * 2).sum().backward()
+    return x.grad
+
+
+def overwritten():
+    x = leaf(2) * 1
+    y = Cube.apply(x)
+    x.mul_(2)
+    y.sum().backward()
+
+
+def updated(x):
+    y = alias = x / x.sum()
+    y += x
+    y *= y.clone()
+    y[0] += x[1]
+    return alias
+
+
+@torch.library.custom_op("own::scaled", mutates_args=())
+def scaled(x: torch.Tensor, *, by: float = 2.0) -> torch.Tensor:
+    return x.detach() * by
+
+
+scaled.register_autograd(lambda ctx, grad: grad * 2)
+
+
+def shown(value):
+    if isinstance(value, torch.Tensor):
+        digits = 12 if value.dtype == torch.float64 else 5
+        return [
+            str(value.dtype).split(".")[-1],
+            value.detach().double().numpy().round(digits).tolist(),
+        ]
+    return list(map(shown, value)) if isinstance(value, (list, tuple)) else value
+
+
+def outcome(expression):
+    x, i = torch.tensor([[3.0, 1, 2], [0, 5, 4]]), torch.tensor([[0, 2, 2], [1, 0, 2]])
+    try:
+        return shown(
+            eval(
+                expression,
+                {
+                    **globals(),
+                    "F": F,
+                    "gradcheck": gradcheck,
+                    "gradgradcheck": gradgradcheck,
+                    "x": x,
+                    "i": i,
+                    "b": x.bfloat16(),
+                },
+            )
+        )
+    except Exception as error:
+        print(expression, repr(error)[:200], file=sys.stderr)
+        return "error"
+
+
+if __name__ == "__main__":
+    listed = [part.strip() for part in EXPRESSIONS.strip().replace("\n", ";").split(";")]
+    print(json.dumps({text: outcome(text) for text in [*listed, *sys.argv[1:]]}))
