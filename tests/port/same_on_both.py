@@ -17,9 +17,10 @@ torch.randint(2, 3, (2,), dtype=torch.int32); x.select(-1, 1); x.clamp_min(2); i
 x.new_tensor([1]); x.new(2, 1).shape; x.type(); x.type(torch.int64); i.type(x.type())
 x.add(1, alpha=2); x.sub(i); i.mul(0.5); i.div(2); (i - 1).div(2, rounding_mode="floor")
 (-i).div(2, rounding_mode="trunc"); x * i; x * (x > 1); i / 2; 2 - i; 1 / (i + 1); -i % 2; 2**i
-x * torch.tensor(0.1, dtype=torch.float64); i.int() + i; i.int() + torch.tensor(1); x.double() ** 0.1
+x * torch.tensor(0.1, dtype=torch.float64); i.int() + i; i.int() + torch.tensor(1)
+x.double() ** 0.1; (x[1, 1].add_(3), x)
 x.half() + x.bfloat16(); x.double() * 0.1; x.ne(1); torch.lt(i, 1.5); x.clone().div_(2).add_(i)
-(x[1, 1].add_(3), x); i.clone().div_(2); x.clone().copy_(i[0]); (x[:, 1].mul_(2), x); (x.t().add_(1), x); x.is_sparse
+i.clone().div_(2); x.clone().copy_(i[0]); (x[:, 1].mul_(2), x); (x.t().add_(1), x); x.is_sparse
 b + b; b / 3; b @ b.t(); b[i[0] % 2]; b.clone().scatter_add_(1, i, b); b.clone().clamp_(min=1)
 b.half().gather(1, i); b.half().sort(1); torch.allclose(b, b); x.requires_grad_().add_(1)
 gradcheck(Cube.apply, leaf(3)); gradgradcheck(Cube.apply, leaf(3)); gradcheck(Wrong.apply, leaf(3))

@@ -68,7 +68,7 @@ def cases_of(target: str, index: int, call: dict[str, Any]) -> Iterator[Case]:
 def _difference(wanted: Any, got: Any) -> str | None:
     if wanted[0] != got[0]:
         return f"is a {got[0]}, not a {wanted[0]}"
-    if wanted[0] == "value" and not isinstance(wanted[1], (float, complex, np.ndarray, np.number)):
+    if wanted[0] != "tensor" and not isinstance(wanted[1], (float, complex, np.ndarray, np.number)):
         return None if wanted[1] == got[1] else f"is {got[1]!r}, not {wanted[1]!r}"
     a, b = np.asarray(wanted[1]), np.asarray(got[1])
     dtype, other = (wanted[2], got[2]) if wanted[0] == "tensor" else ("float32", "float32")
@@ -132,7 +132,9 @@ def judge(target: str, native: bool, trials: list[tuple[Case, Result, Result]]) 
                 "On torch too, its answer depends on the strides, so strided calls were left out."
             )
             continue
-        if case["call"] not in unsteady:
+        if any(value[0] == "opaque object" for value in wanted.values()):
+            notes.add("It returns an object that cannot be compared.")
+        elif case["call"] not in unsteady:
             problem = difference(wanted, got)
             verdict.compared += 1
             verdict.gradients += any(

@@ -15,7 +15,7 @@ _FOLDER = FOLDER / "include" / "paddle_bridge"
 # In the order of inclusion. All from tensor.h on need the tensor bridge, which is made of TENSOR.
 PIECES = (
     *("version.h", "checks.h", "dispatch.h", "scalars.h", "tensor.h", "functions.h", "accessors.h"),
-    *("parallel.h", "pad.h", "utilities.h", "cuda.h", "library.h", "autograd.h"),
+    *("parallel.h", "pad.h", "utilities.h", "cuda.h", "atomics.h", "library.h", "autograd.h"),
 )
 TENSOR = ("checks.h", "scalars.h", "tensor.h", "functions.h")
 _PARTS_OF_TENSOR = ("calls.h", "strides.h", "casters.h", "members.h")
@@ -41,17 +41,19 @@ FORWARDABLE = re.compile(
     r"|Context|ceil_div|ops/\w+|core/(op_registration/op_registration|dispatch/Dispatcher))\.h"
     r"|c10/(core/(DeviceGuard|DispatchKey)|util/(irange|string_view)|macros/Export)\.h"
 )
+ATOMICS = ("ATen/cuda/Atomic.cuh", "THC/THCAtomics.cuh")
 CUDA_HEADER = re.compile(r"c10/cuda/CUDA(Guard|Stream)\.h")
 
 # Operations that run in Python. Paddle's function, or its bridge, takes torch's arguments in order.
 _ELEMENTWISE = """abs acos asin atan ceil cos cosh erf exp expm1 floor log log10 log1p log2 neg
     reciprocal round rsqrt sigmoid sign sin sinh sqrt square tan tanh trunc relu add sub mul div pow
+    true_divide
     clamp clamp_min clamp_max remainder floor_divide masked_fill scatter scatter_add index_add
     tril triu cumsum addmm bitwise_right_shift eq ne lt le gt ge"""
 _OTHERS = """sum mean prod all any amax amin argmax argmin argsort cumprod logsumexp softmax
     log_softmax mm bmm matmul dot baddbmm gather index_select masked_select nonzero repeat flip roll
     repeat_interleave where maximum minimum isnan isinf isfinite logical_not logical_and logical_or
-    elu rand_like randn_like bincount searchsorted"""
+    elu bernoulli rand_like randn_like bincount searchsorted"""
 _RESULTS = {
     **dict.fromkeys((_ELEMENTWISE + " " + _OTHERS).split(), "Tensor"),
     **dict.fromkeys(("sort", "topk"), "Tensor::Pair"),
@@ -122,7 +124,8 @@ FAULTS = {
     "caster": Fault(
         ("PYBIND11_MODULE",),
         "has no conversion for at::Tensor, so every call fails",
-        "(!std::is_base_of_v<py::detail::type_caster_generic, py::detail::make_caster<at::Tensor>>)",
+        "(!std::is_base_of_v<py::detail::type_caster_generic,"
+        " py::detail::make_caster<at::Tensor>>)",
         silent=False,
     ),
 }
@@ -135,7 +138,7 @@ def text(piece: str) -> str:
 @functools.cache
 def provided() -> dict[str, str]:
     """Each name that a piece declares, and that piece."""
-    found = {}
+    found: dict[str, str] = {}
     for piece in PIECES:
         source = Source(piece, text(piece).encode())
         found |= {name: piece for name in source.declared() if "PADDLE_BRIDGE" not in name}

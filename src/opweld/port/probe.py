@@ -160,7 +160,8 @@ def checks_source() -> str:
 #include <ATen/ops/sum.h>
 extern "C" __attribute__((visibility("default"))) int check(int index, PyObject* tracked) {{
   try {{
-    at::Tensor x = at::ones({{2, 4}}, at::kDouble), g = paddle::pybind::CastPyArg2Tensor(tracked, 0);
+    at::Tensor x = at::ones({{2, 4}}, at::kDouble);
+    at::Tensor g = paddle::pybind::CastPyArg2Tensor(tracked, 0);
     switch (index) {{
 {cases}    }}
   }} catch (...) {{

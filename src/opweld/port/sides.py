@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import importlib.metadata
 import os
+import shlex
 import shutil
 import sys
 from collections.abc import Mapping
@@ -32,11 +33,12 @@ def tree_at(repo: Repo, commit: str) -> dict[str, bytes]:
 
 
 def unported(files: Mapping[str, bytes], package: str) -> dict[str, bytes]:
-    return {
+    stripped = {
         path: plan.without_marks(data) if path.endswith(".py") else data
         for path, data in files.items()
         if not path.startswith(package + "/")
     }
+    return {path: data for path, data in stripped.items() if data or path != "conftest.py"}
 
 
 class Side:
@@ -85,7 +87,8 @@ class Side:
             shutil.rmtree(self.folder, ignore_errors=True)
         for path, data in files.items():
             (self.root / path).parent.mkdir(parents=True, exist_ok=True)
-            (self.root / path).write_bytes(data)
+            if not fresh or path.endswith((".py", ".json", ".md")):
+                (self.root / path).write_bytes(data)
         self._hide_cuda(unused)
         if setup and not fresh:
             failure = self.run([sys.executable, setup, "build_ext", "--inplace"], "build")
@@ -109,6 +112,6 @@ class Side:
         for header in headers:
             (self.folder / "empty" / header).parent.mkdir(parents=True, exist_ok=True)
             (self.folder / "empty" / header).touch()
-        if headers:  # the compiler runs in the source folder or, under ninja, elsewhere
-            empty = f"-I{self.folder / 'empty'} "
-            self.env |= {name: empty + os.environ.get(name, "") for name in ("CPPFLAGS",)}
+        if headers:
+            empty = shlex.quote(f"-I{self.folder / 'empty'}")
+            self.env["CPPFLAGS"] = f"{empty} {os.environ.get('CPPFLAGS', '')}"

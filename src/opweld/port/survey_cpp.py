@@ -96,6 +96,9 @@ class CppSurvey:
             self._add(use, "Paddle's does not compile in a build for the CPU.", "cuda.h")
         elif use.name in self._probe.headers:
             return
+        elif use.name in cpp_bridges.ATOMICS:
+            self.headers.add(use.name)
+            self._add(use, "Paddle lacks this header.", "atomics.h")
         elif cpp_bridges.FORWARDABLE.fullmatch(use.name):
             self.headers.add(use.name)
             self._add(use, "Paddle lacks this header.", "forwarding header")

@@ -181,7 +181,7 @@ def power(input: Any, exponent: Any) -> Any:
     return _binary(operator.pow, input, exponent)
 
 
-@provide(when=("Tensor.add_", "Tensor.sub_", "Tensor.mul_", "Tensor.div_"))
+@provide(when=("Tensor.add_", "Tensor.sub_", "Tensor.mul_", "Tensor.div_", "Tensor.true_divide_"))
 def arithmetic_in_place() -> None:
     """Paddle's take no number.
 
@@ -189,6 +189,7 @@ def arithmetic_in_place() -> None:
     """
     for function in (add, sub, mul, div):
         put(f"Tensor.{function.__name__}_", in_place(function))
+    put("Tensor.true_divide_", in_place(div))
 
 
 @provide(when=("ne", "lt", "le", "gt", "ge", "Tensor.ne", "Tensor.lt", "Tensor.le", "Tensor.ge"))

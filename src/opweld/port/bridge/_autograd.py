@@ -77,7 +77,7 @@ def _fitted(name: str, index: int, grad: Any, like: tuple[Any, Any, Any]) -> Any
     return grad.astype(like[1]).contiguous()
 
 
-class _Node(paddle.autograd.PyLayer):  # type: ignore[misc,name-defined]
+class _Node(paddle.autograd.PyLayer):  # type: ignore[misc]
     """Ties outputs that are already computed to the inputs that need gradients."""
 
     @staticmethod

@@ -16,7 +16,7 @@ import sys
 import types
 from typing import Any
 
-from ._scope import HERE, SETTINGS, module, paddle, provide
+from ._scope import HERE, SETTINGS, computed, module, paddle, provide
 
 setuptools = module("setuptools")
 _build_ext = module("setuptools.command.build_ext").build_ext
@@ -45,7 +45,7 @@ def _cuda_home() -> str | None:
 
 
 @provide("utils.cpp_extension.CUDA_HOME")
-@property  # type: ignore[misc]
+@computed
 def cuda_home(_: Any) -> str | None:
     """Silent: Paddle sets it in a build for the CPU too, so a setup script chooses CUDA.
 
@@ -54,8 +54,12 @@ def cuda_home(_: Any) -> str | None:
     return _cuda_home()
 
 
-@provide("utils.cpp_extension.ROCM_HOME", "utils.cpp_extension.IS_HIP_EXTENSION")
-@property  # type: ignore[misc]
+@provide(
+    "utils.cpp_extension.ROCM_HOME",
+    "utils.cpp_extension.HIP_HOME",
+    "utils.cpp_extension.IS_HIP_EXTENSION",
+)
+@computed
 def rocm(_: Any) -> None:
     """Paddle has none, and ROCm builds are not bridged."""
 
@@ -67,7 +71,7 @@ def parallel_info() -> str:
 
 
 @provide("_C._GLIBCXX_USE_CXX11_ABI")
-@property  # type: ignore[misc]
+@computed
 def new_abi(_: Any) -> bool:
     """Paddle has none. It is built with the C++11 ABI."""
     return True

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from ._scope import Tensor, paddle, provide
+from ._scope import Tensor, computed, paddle, provide
 
 _KINDS = {"Float": "float32", "Double": "float64", "Half": "float16", "BFloat16": "bfloat16"}
 _KINDS |= {"Long": "int64", "Int": "int32", "Short": "int16", "Char": "int8", "Byte": "uint8"}
@@ -215,7 +215,7 @@ def tensor_type(self: Any, dtype: Any = None) -> Any:
 
 
 @provide("device")
-@property  # type: ignore[misc]
+@computed
 def device(_: Any) -> Any:
     """In Paddle it is a module.
 
@@ -234,7 +234,7 @@ def get_default_dtype() -> Any:
 
 
 @provide("version.cuda")
-@property  # type: ignore[misc]
+@computed
 def cuda_version(_: Any) -> str | None:
     """Silent: `torch.version.cuda is None` is false in a build for the CPU.
 
@@ -244,7 +244,7 @@ def cuda_version(_: Any) -> str | None:
 
 
 @provide("__version__")
-@property  # type: ignore[misc]
+@computed
 def version(_: Any) -> str:
     """Silent: it is Paddle's number. The bridges follow torch 2.6, so version checks get that.
 
@@ -255,14 +255,20 @@ def version(_: Any) -> str:
 
 @provide(
     "jit.script", "jit.export", "jit.ignore", "jit.unused", "jit.script_if_tracing", "compile",
-    "compiler.disable",
+    "compiler.disable", "jit._overload",
 )  # fmt: skip
 def eagerly(function: Any = None, *args: Any, **options: Any) -> Any:
     """Paddle has no TorchScript or torch.compile. The code runs eagerly."""
     return eagerly if function is None else function
 
 
-@provide("jit.is_scripting", "jit.is_tracing", "compiler.is_compiling", "onnx.is_in_onnx_export")
+@provide(
+    "jit.is_scripting",
+    "jit.is_tracing",
+    "compiler.is_compiling",
+    "onnx.is_in_onnx_export",
+    "backends.mps.is_available",
+)
 def never() -> bool:
     """Paddle has none. The answer is no."""
     return False
@@ -294,14 +300,14 @@ def triple(value: Any) -> tuple[Any, ...]:
 
 
 @provide("nn.modules.module.Module", "nn.modules.Module")
-@property  # type: ignore[misc]
+@computed
 def module_class(_: Any) -> Any:
     """Paddle has it under torch.nn only."""
     return paddle.nn.Layer
 
 
 @provide("Tensor.is_sparse")
-@property  # type: ignore[misc]
+@computed
 def is_sparse(self: Any) -> bool:
     """Silent: Paddle's is a method, so `if x.is_sparse` always holds.
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from ._autograd import differentiable, needs_grad, run
 from ._schema import REQUIRED, Parameter, bind, parse
-from ._scope import Tensor, paddle, provide
+from ._scope import Tensor, computed, paddle, provide
 
 _FALLBACK = "CompositeImplicitAutograd"
 _inside = threading.local()
@@ -170,7 +170,7 @@ class _Ops:
 
 
 @provide("ops")
-@property  # type: ignore[misc]
+@computed
 def ops(_: Any) -> Any:
     """Paddle's ignores schema defaults and keywords, and never runs a registered gradient.
 

@@ -93,6 +93,11 @@ def provide(*names: str, when: tuple[str, ...] = ()) -> Callable[[_Thing], _Thin
     return register
 
 
+def computed(getter: Callable[[Any], Any]) -> Any:
+    """Marks a provided name as a value, not a function."""
+    return property(getter)
+
+
 def put(name: str, thing: Any) -> None:
     _provided[name] = thing
     owner, _, member = name.partition(".")

@@ -115,21 +115,23 @@ def watch(function: Any, kind: str, target: str) -> None:
 
 
 def watch_module(module: types.ModuleType) -> None:
+    thing: Any
     for name, thing in vars(module).items():
         if name[0] == "_" or getattr(thing, "__module__", None) != module.__name__:
             continue
         target = f"{module.__name__}:{name}"
+        bases = thing.__mro__ if type in type(thing).__mro__ else ()
         if inspect.isfunction(thing):
             targets[target] = "python"
             watch(thing, "function", target)
-        elif inspect.isclass(thing) and issubclass(thing, torch.autograd.Function):
+        elif torch.autograd.Function in bases:
             targets[f"{target}.apply"] = "python"
             watch(
                 thing.forward,
                 "function" if "setup_context" in vars(thing) else "apply",
                 f"{target}.apply",
             )
-        elif inspect.isclass(thing) and issubclass(thing, torch.nn.Module):
+        elif torch.nn.Module in bases:
             targets[target] = "python"
             watch(thing.__init__, "init", target)
             watch(thing.forward, "forward", target)

@@ -66,7 +66,7 @@ def plain(value: Any) -> Any:
         simple = value is None or isinstance(
             value, (bool, int, float, complex, str, np.ndarray, np.number)
         )
-        return "value", value if simple else None
+        return ("value", value) if simple else ("opaque object", None)
     name = str(value.dtype).split(".")[-1]
     data = value.detach().contiguous()
     return "tensor", np.array((data.float() if name == "bfloat16" else data).numpy()), name

@@ -146,3 +146,28 @@ inline Tensor operator~(const Tensor& a) { return paddle_bridge::call<Tensor>("o
 // clang-format on
 
 }  // namespace at
+
+namespace torch {
+
+template <class T>
+Tensor tensor(const std::vector<T>& values, TensorOptions options = {}) {
+  const ScalarType usual = std::is_same_v<T, bool> ? kBool
+                           : std::is_integral_v<T> ? kLong
+                                                   : get_default_dtype();
+  const Tensor result = empty({int64_t(values.size())}, options.dtype_opt().value_or(usual));
+  for (size_t i = 0; i < values.size(); ++i) result[i].fill_(T(values[i]));
+  return result.to(options.device());
+}
+template <class T>
+Tensor tensor(std::initializer_list<T> values, TensorOptions options = {}) {
+  return tensor(std::vector<T>(values), options);
+}
+inline Tensor tensor(IntArrayRef values, TensorOptions options = {}) {
+  return tensor(values.vec(), options);
+}
+template <class T, std::enable_if_t<std::is_arithmetic_v<T>, int> = 0>
+Tensor tensor(T value, TensorOptions options = {}) {
+  return tensor(std::vector<T>{value}, options).squeeze();
+}
+
+}  // namespace torch
