@@ -73,20 +73,14 @@ def run_in_onnxruntime(lib, op_name, inputs, attrs):
     try:
         values = {a.name: coerce(a.name, attrs.get(a.name, a.default), a.type) for a in op.attrs}
         results = CheckedCall("", op, [*infos, *values.values()]).outputs
-        declared = [*op.outputs, *(t for t in op.inputs if t.mutable)]
         results += [info for t, info in zip(op.inputs, infos, strict=True) if t.mutable]
     except (ValidationError, Refusal):  # ONNX Runtime has to say so itself
-        values, declared, results = attrs, [op.inputs[0]], [next(tensors_in(infos[0]))]
-    places = [
-        y and y.dtype
-        for t, result in zip(declared, results, strict=True)
-        for y in (tensors_in(result) if t.variadic else [result])
-    ]
+        values, results = attrs, [next(tensors_in(infos[0]))]
     found = run_node(
         lib,
         op_name,
         [tensor for x in inputs for tensor in tensors_in(x)],
-        places,
+        [y.dtype for result in results for y in tensors_in(result)],
         opweld_version=op.version,
         opweld_counts=[len([*tensors_in(x)]) for x in inputs],
         opweld_attrs=json.dumps(attrs | {name: values[name] for name in attrs.keys() & values}),

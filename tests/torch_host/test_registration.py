@@ -42,11 +42,36 @@ def test_one_frozen_overload(demo):
     demo.register("torch")
     assert torch.ops.demo.rescale.overloads() == ["v1"]
     assert str(torch.ops.demo.rescale.v1._schema) == (
-        'demo::rescale.v1(Tensor x, float scale=1., float bias=0., str mode="linear") -> Tensor'
+        "demo::rescale.v1(Tensor x, float scale, float bias, str mode) -> Tensor"
     )
     assert torch.ops.demo.rescale(torch.ones(2), bias=2.0).tolist() == [3, 3]
     with pytest.raises(opweld.ValidationError, match="non-zero scale"):
         torch.ops.demo.rescale(torch.ones(2), 0.0, mode="reciprocal")
+
+
+def test_torch_ops_has_every_default(demo, zoo):
+    demo.register("torch"), zoo.register("torch")
+    for op in (torch.ops.zoo.echo, torch.ops.zoo.echo.v1):
+        assert (
+            op(torch.ones(1)).tolist() == op(x=torch.ones(1), flag=True).tolist() == ECHO_DEFAULTS
+        )
+    with pytest.raises(RuntimeError, match="missing value for argument 'bins'"):
+        torch.ops.zoo.histogram(torch.tensor([0]))
+    with pytest.raises(RuntimeError, match="at most 4 argument"):
+        torch.ops.demo.rescale(torch.ones(1), scael=2.0)
+
+
+def test_a_negative_zero_is_not_the_default(demo):
+    class Model(torch.nn.Module):
+        def forward(self, x):
+            return demo.rescale(x, bias=-0.0), torch.ops.demo.rescale(x, bias=-0.0)
+
+    x = torch.tensor([[-0.0]])
+    demo.register("torch")
+    exported = torch.export.export(Model(), (x,)).module()
+    compiled = torch.compile(Model(), backend="aot_eager", fullgraph=True)
+    for model in (Model(), torch.vmap(Model()), exported, compiled):
+        assert all(y.signbit() for y in model(x))
 
 
 def test_the_direct_path_is_on_and_skips_the_dispatcher(demo, monkeypatch):

@@ -54,7 +54,7 @@ struct Kernel {
     for (int32_t i = 0; i < op.abi.input_count; ++i)
       infers_first |= op.abi.inputs[i]->flags & OPWELD_PARAM_MUTABLE;
     for (int32_t i = 0; i < op.abi.output_count; ++i)
-      infers_first |= op.abi.outputs[i]->flags & OPWELD_PARAM_LIST;
+      infers_first |= op.abi.outputs[i]->flags & (OPWELD_PARAM_LIST | OPWELD_PARAM_OPTIONAL);
   }
 
   const Op& op;
@@ -81,7 +81,7 @@ class Run {
     request.attr_count = op_.abi.attr_count;
 
     if (kernel_.infers_first) {
-      places_ = output_places(op_, infer(op_, request));
+      places_ = output_places(op_, kernel_.node, infer(op_, request));
       move_inouts(inputs);
     }
     request.host = this;
@@ -165,12 +165,12 @@ class Run {
       if (!(param.flags & OPWELD_PARAM_MUTABLE)) continue;
       for (int64_t k = 0; k < inputs[i].count; ++k) {
         opweld_tensor& tensor = inputs[i].items[k];
-        void* result = memory_for(place++, tensor, param.name);
+        void* result = memory_for(place + k, tensor, param.name);
         if (result != tensor.data && bytes_of(tensor) > 0)
           memmove(result, tensor.data, bytes_of(tensor));
         tensor.data = result;
       }
-      place += inputs[i].count == 0 && !(param.flags & OPWELD_PARAM_LIST);
+      place += kernel_.node.places_for(param, inputs[i].count);
     }
   }
 

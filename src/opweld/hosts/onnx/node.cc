@@ -30,7 +30,8 @@ bool is_int(const Json& value, int64_t low, int64_t high) {
 
 }  // namespace
 
-Node::Node(const Op& op, const FindAttribute& find, const std::vector<bool>& present) : op_(op) {
+Node::Node(const Op& op, const FindAttribute& find, const std::vector<bool>& present)
+    : op_(op), packed_(find("opweld_counts")) {
   if (op.abi.flags & OPWELD_OP_VIEW) {
     throw Error(kNotImplemented,
                 op.name +

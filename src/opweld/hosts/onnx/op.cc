@@ -7,8 +7,8 @@
 namespace opweld::onnx {
 namespace {
 
-bool has_list(const opweld_tensor_param* const* params, int32_t count) {
-  return std::any_of(params, params + count, [](auto* p) { return p->flags & OPWELD_PARAM_LIST; });
+bool any_has(const opweld_tensor_param* const* params, int32_t count, uint32_t flags) {
+  return std::any_of(params, params + count, [&](auto* param) { return param->flags & flags; });
 }
 
 int fixed_type(const Declared& tensor) {
@@ -22,7 +22,7 @@ int fixed_type(const Declared& tensor) {
 // unknown, ONNX Runtime takes the type of the last input that has no fixed type in the schema.
 bool has_type_of_last_input(const Op& op, const Declared& tensor) {
   for (int32_t i = op.abi.input_count; i-- > 0;) {
-    if (op.inputs[i].seed) continue;
+    if (op.input_types[i] == kInt64Type) continue;
     if (op.inputs[i].dtype != tensor.dtype) return false;
     if (!(op.abi.inputs[i]->flags & OPWELD_PARAM_OPTIONAL)) return true;
   }
@@ -31,11 +31,13 @@ bool has_type_of_last_input(const Op& op, const Declared& tensor) {
 
 // Empty where that rule could be wrong: ONNX Runtime does not apply it to a variadic output.
 std::vector<int> types_of_outputs(const Op& op, bool may_take_sizes) {
-  if (has_list(op.abi.outputs, op.abi.output_count)) return {};
+  // The tensors after one that can be absent, or be many, have no fixed place.
+  constexpr uint32_t kVaries = OPWELD_PARAM_LIST | OPWELD_PARAM_OPTIONAL;
+  if (any_has(op.abi.outputs, op.abi.output_count, kVaries)) return {};
   std::vector<Declared> tensors = op.outputs;
   for (int32_t i = 0; i < op.abi.input_count; ++i) {
     if (!(op.abi.inputs[i]->flags & OPWELD_PARAM_MUTABLE)) continue;
-    if (op.abi.inputs[i]->flags & OPWELD_PARAM_LIST) return {};
+    if (op.abi.inputs[i]->flags & kVaries) return {};
     tensors.push_back(op.inputs[i]);
   }
   const bool can_follow = !op.input_types.empty() && !may_take_sizes;
@@ -104,8 +106,12 @@ Op::Op(const Api& api, const opweld_function* function, const char* package, con
   if (inputs.size() != size_t(abi.input_count) || outputs.size() != size_t(abi.output_count))
     refuse("the library's manifest does not describe it");
 
-  if (!has_list(abi.inputs, abi.input_count)) {
-    for (const Declared& input : inputs) input_types.push_back(input.seed ? kInt64Type : kAnyType);
+  if (!any_has(abi.inputs, abi.input_count, OPWELD_PARAM_LIST)) {
+    bool is_fixed = true;  // a place is not, after an input that a node may leave out
+    for (int32_t i = 0; i < abi.input_count; ++i) {
+      input_types.push_back(inputs[i].seed && is_fixed ? kInt64Type : kAnyType);
+      is_fixed &= !inputs[i].seed && !(abi.inputs[i]->flags & OPWELD_PARAM_OPTIONAL);
+    }
     input_types.push_back(kAnyType);  // for Node::sizes
   }
   const std::vector<Json>& attrs = schema["attrs"].items;

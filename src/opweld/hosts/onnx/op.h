@@ -104,6 +104,11 @@ class Node {
   // As the op declares them today. `known` is the content of the input that `sizes` names.
   Attributes attributes(const std::vector<int64_t>& known) const;
 
+  // How many of the node's outputs go to an output or an inout that has `count` tensors.
+  size_t places_for(const opweld_tensor_param& param, size_t count) const {
+    return packed_ || (param.flags & OPWELD_PARAM_LIST) ? count : 1;
+  }
+
   std::vector<Places> inputs;   // for each input of the op
   std::optional<size_t> sizes;  // the input that holds attributes which are known only in a run
 
@@ -114,6 +119,7 @@ class Node {
   const Op& op_;
   int32_t version_ = 1;  // a node that names none must keep its meaning as the op changes
   std::vector<Json> given_;
+  bool packed_;  // absent tensors have no place
 };
 
 // ---- shapes.cc ----
@@ -127,7 +133,8 @@ struct Inferred {
 std::vector<std::vector<Inferred>> infer(const Op& op, opweld_request request);
 
 // The place of each output's first tensor among the node's outputs, then that of the first inout.
-std::vector<size_t> output_places(const Op& op, const std::vector<std::vector<Inferred>>& outputs);
+std::vector<size_t> output_places(const Op& op, const Node& node,
+                                  const std::vector<std::vector<Inferred>>& outputs);
 
 Status infer_shapes(const OrtCustomOp* op, OrtShapeInferContext* context);
 

@@ -21,7 +21,9 @@ struct OrtValue;
 
 namespace opweld::onnx {
 
-constexpr uint32_t kApiVersion = 25;  // the first in which a kernel can read a list of strings
+constexpr uint32_t kApiVersion = 25;  // all that we declare is in it
+// Older ones abort if shape inference sets an output that the node has left off.
+constexpr uint32_t kOldestRuntime = 28;
 
 // ONNX Runtime's enums are ints here.
 enum { kFail = 1, kInvalidArgument = 2, kNotImplemented = 9 };

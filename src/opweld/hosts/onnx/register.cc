@@ -100,10 +100,10 @@ OPWELD_EXPORT void opweld_onnx_select(const opweld_module* module) { selected = 
 OPWELD_EXPORT Status RegisterCustomOps(OrtSessionOptions* options, const ApiBase* base) {
   stay_loaded();
   const opweld_module* module = std::exchange(selected, nullptr);
-  const OrtApi* table = base->GetApi(kApiVersion);
+  const OrtApi* table = base->GetApi(kOldestRuntime);
   if (!table) {  // CreateStatus has the first slot in every version
     const auto create = *reinterpret_cast<const decltype(Api::CreateStatus)*>(base->GetApi(1));
-    return create(kFail, joined("opweld needs ONNX Runtime 1.", kApiVersion, " or newer, got ",
+    return create(kFail, joined("opweld needs ONNX Runtime 1.", kOldestRuntime, " or newer, got ",
                                 base->GetVersionString())
                              .c_str());
   }

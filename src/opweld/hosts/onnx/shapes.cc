@@ -89,7 +89,7 @@ class Inference {
     }
     if (mixed) trial(node, 1);  // the core refuses it, for its dtypes
     if (unranked || !bind_names()) return;
-    if (const auto outputs = try_sizes(node)) write_outputs(*outputs);
+    if (const auto outputs = try_sizes(node)) write_outputs(node, *outputs);
   }
 
  private:
@@ -242,8 +242,8 @@ class Inference {
     return shape;
   }
 
-  void write_outputs(const Outputs& outputs) const {
-    const std::vector<size_t> places = output_places(op_, outputs);
+  void write_outputs(const Node& node, const Outputs& outputs) const {
+    const std::vector<size_t> places = output_places(op_, node, outputs);
     for (size_t i = 0; i < outputs.size(); ++i) {
       size_t place = places[i];
       for (const Inferred& tensor : outputs[i])
@@ -251,10 +251,10 @@ class Inference {
     }
     size_t place = places.back();
     for (int32_t i = 0; i < op_.abi.input_count; ++i) {
-      const uint32_t flags = op_.abi.inputs[i]->flags;
-      if (!(flags & OPWELD_PARAM_MUTABLE)) continue;
-      for (const Tensor& tensor : inputs_[i]) write(place++, tensor);
-      place += inputs_[i].empty() && !(flags & OPWELD_PARAM_LIST);
+      const opweld_tensor_param& param = *op_.abi.inputs[i];
+      if (!(param.flags & OPWELD_PARAM_MUTABLE)) continue;
+      for (size_t k = 0; k < inputs_[i].size(); ++k) write(place + k, inputs_[i][k]);
+      place += node.places_for(param, inputs_[i].size());
     }
   }
 
@@ -300,12 +300,11 @@ std::vector<std::vector<Inferred>> infer(const Op& op, opweld_request request) {
   return outputs;
 }
 
-std::vector<size_t> output_places(const Op& op, const std::vector<std::vector<Inferred>>& outputs) {
+std::vector<size_t> output_places(const Op& op, const Node& node,
+                                  const std::vector<std::vector<Inferred>>& outputs) {
   std::vector<size_t> places{0};
-  for (int32_t i = 0; i < op.abi.output_count; ++i) {
-    const bool is_list = op.abi.outputs[i]->flags & OPWELD_PARAM_LIST;
-    places.push_back(places.back() + (is_list ? outputs[i].size() : 1));
-  }
+  for (int32_t i = 0; i < op.abi.output_count; ++i)
+    places.push_back(places.back() + node.places_for(*op.abi.outputs[i], outputs[i].size()));
   return places;
 }
 

@@ -1,4 +1,4 @@
-"""PyTorch: each op is a dispatcher op, `torch.ops.<package>.<op>.v1`."""
+"""PyTorch: each op is a dispatcher op, `torch.ops.<package>.<op>`."""
 
 from opweld.hosts.torch.caller import callers, normalise
 from opweld.hosts.torch.memory import memory_of, view

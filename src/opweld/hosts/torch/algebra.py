@@ -11,7 +11,7 @@ import torch
 
 from opweld._errors import DispatchError
 from opweld.hosts.arguments import map_tensors, tensors_in
-from opweld.hosts.torch import private
+from opweld.hosts.torch import dtensor, private
 from opweld.hosts.torch.entry import Entry
 from opweld.hosts.torch.signature import DTYPES, info, to_torch
 from opweld.hosts.torch.tape import Tape
@@ -52,8 +52,11 @@ CallOp = Callable[[str], tuple[Entry, Callable[..., Any]]]
 class TorchAlgebra:
     holds = staticmethod(private.holds)
 
-    def __init__(self, call_op: CallOp, device: torch.device, tape: Tape) -> None:
-        self._call_op, self._device, self._tape = call_op, device, tape
+    def __init__(self, call_op: CallOp, seed: torch.Tensor, tape: Tape) -> None:
+        self._call_op, self._tape = call_op, tape
+        self._zeros: Callable[..., torch.Tensor] = partial(torch.zeros, device=seed.device)
+        if dtensor.is_dtensor(type(seed)):
+            self._zeros = partial(dtensor.zeros, seed)
         self._fresh: list[TensorInfo] = []  # results that share memory with nothing
 
     def call(self, op: str, args: list[Any]) -> Any:
@@ -81,9 +84,7 @@ class TorchAlgebra:
         return tensor.to(DTYPES[dtype], copy=shared, memory_format=layout)
 
     def zeros(self, like: TensorInfo) -> TensorInfo:
-        return self._run(
-            partial(torch.zeros, dtype=DTYPES[like.dtype], device=self._device), [like.shape]
-        )
+        return self._run(partial(self._zeros, dtype=DTYPES[like.dtype]), [like.shape])
 
     def _run(self, function: Callable[..., torch.Tensor], args: list[Any]) -> TensorInfo:
         result = info(function(*_unwrapped(args)))
@@ -114,6 +115,7 @@ def _refuse(
 
 _library.impl("refuse_gradient", _refuse, "CompositeExplicitAutograd")
 torch.library.register_fake("opweld::refuse_gradient", _zeros, lib=_library)
+private.add_dispatch_rule("opweld::refuse_gradient", dtensor.is_dtensor, dtensor.run_on_whole)
 
 
 def refuse_gradient(seed: torch.Tensor, like: TensorInfo, why: str, *, unless_zero: bool) -> Any:

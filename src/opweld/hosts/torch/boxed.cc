@@ -4,6 +4,9 @@
 #include <vector>
 
 #include "../../core/arena.h"
+#include "../versions.h"
+#include "boxed.h"
+#include "opweld/stored.h"
 #include "tensors.h"
 
 // torch passes a boxed kernel no context, so each op gets an entry point of its own: a stub that
@@ -28,6 +31,8 @@ struct Slot {
   std::atomic<const opweld_function*> function;
   const char* package;
   const char* name;  // package.Op
+  int32_t version;
+  RequiresGrad requires_grad;  // set where the op has no autograd kernel
 };
 Slot slots[OPWELD_SLOTS];
 std::atomic<int32_t> slots_used{0};
@@ -58,8 +63,9 @@ thread_local std::string last_message;
 class Call {
  public:
   explicit Call(const Slot& slot)
-      : name_(slot.name), function_(function_of(slot)), op_(*opweld_function_op(function_)) {}
+      : slot_(slot), function_(function_of(slot)), op_(*opweld_function_op(function_)) {}
   ~Call() {
+    if (upgraded_) opweld_attrs_free(upgraded_);
     if (guard_) shim.aoti_torch_delete_device_guard(guard_);
     for (Owned* owned = owned_; owned; owned = owned->next) {
       if (owned->tensor) shim.aoti_torch_delete_tensor_object(owned->tensor);
@@ -69,22 +75,33 @@ class Call {
   void run(Value* stack) {
     opweld_request request{};
     request.struct_size = sizeof request;
-    opweld_arg* inputs = arena_.make<opweld_arg>(request.input_count = op_.input_count);
-    opweld_value* attrs = arena_.make<opweld_value>(request.attr_count = op_.attr_count);
-    for (int i = 0; i < op_.input_count; ++i) inputs[i] = take_input(*op_.inputs[i], stack[i]);
-    for (int i = 0; i < op_.attr_count; ++i)
-      attrs[i] = take_attr(*op_.attrs[i], stack[op_.input_count + i]);
-    if (problem_) raise(OPWELD_INVALID, std::string(name_) + ": " + culprit_ + problem_);
+    const Signature given = signature_of(op_, slot_.version);
+    opweld_arg* inputs = arena_.make<opweld_arg>(request.input_count = given.input_count);
+    opweld_value* attrs = arena_.make<opweld_value>(given.attr_count);
+    for (int i = 0; i < given.input_count; ++i) inputs[i] = take_input(*op_.inputs[i], stack[i]);
+    for (int i = 0; i < given.attr_count; ++i)
+      attrs[i] = take_attr(*given.attrs[i], stack[given.input_count + i]);
+    if (problem_) raise(OPWELD_INVALID, std::string(slot_.name) + ": " + culprit_ + problem_);
 
     request.inputs = inputs;
-    request.attrs = attrs;
+    request.attrs = slot_.version == op_.version ? attrs : upgrade(attrs, given.attr_count);
+    request.attr_count = op_.attr_count;
     request.host = this;
     request.allocate = [](void* call, int32_t output, opweld_tensor* tensor) {
       Call& self = *static_cast<Call*>(call);
-      return int(self.own(allocate(*tensor), output)->tensor == nullptr);
+      return int(self.own(allocate(*tensor), output, tensor)->tensor == nullptr);
     };
     use_torch_threads(request);
-    if (device_.type == OPWELD_DEVICE_CUDA) request.stream = enter_cuda_device();
+    if (device_.type == OPWELD_DEVICE_CUDA) {
+      request.stream = enter_cuda_device();
+      // torch's allocator frees in stream order, and knows about graph capture.
+      request.device_scratch = [](void* call, size_t bytes) {
+        Call& self = *static_cast<Call*>(call);
+        int64_t size = int64_t(bytes), stride = 1;
+        opweld_tensor room{nullptr, self.device_, 1, {OPWELD_CODE_UINT, 8, 1}, &size, &stride, 0};
+        return self.own(allocate(room))->tensor ? room.data : nullptr;
+      };
+    }
     if (const opweld_status status = opweld_call(function_, &request))
       raise(status, opweld_last_error());
     for (int i = 0; i < op_.output_count; ++i) stack[i] = give_output(i);
@@ -93,12 +110,20 @@ class Call {
  private:
   struct Owned {
     Tensor tensor;
-    int32_t output;  // -1 for an input
+    int32_t output;     // -1 for an input
+    const void* place;  // grows along a list, whose tensors a kernel may size in any order
     Owned* next;
   };
 
-  Owned* own(Tensor tensor, int32_t output = -1) {
-    return owned_ = new (arena_.make<Owned>(1)) Owned{tensor, output, owned_};
+  Owned* own(Tensor tensor, int32_t output = -1, const void* place = nullptr) {
+    return owned_ = new (arena_.make<Owned>(1)) Owned{tensor, output, place, owned_};
+  }
+
+  const opweld_value* upgrade(const opweld_value* values, int32_t count) {
+    const opweld_status status =
+        opweld_upgrade(function_, slot_.version, count, nullptr, values, &upgraded_);
+    if (status) raise(status, opweld_last_error());
+    return opweld_attrs_values(upgraded_);
   }
 
   // Makes the tensors' device the current one, and returns torch's current stream on it.
@@ -112,31 +137,31 @@ class Call {
     void* stream = nullptr;
     if (!current_stream || shim.aoti_torch_create_device_guard(device_.index, &guard_) ||
         current_stream(device_.index, &stream)) {
-      raise(OPWELD_NO_KERNEL, std::string(name_) + ": torch gave no CUDA stream for the call");
+      raise(OPWELD_NO_KERNEL, std::string(slot_.name) + ": torch gave no CUDA stream for the call");
     }
     return stream;
   }
 
   // Hands an output's tensors over to torch.
   Value give_output(int32_t output) {
-    std::vector<Value> newest_first;
+    std::vector<std::pair<uintptr_t, Value>> tensors;
     for (Owned* owned = owned_; owned; owned = owned->next) {
       if (owned->output == output)
-        newest_first.push_back(Value(std::exchange(owned->tensor, nullptr)));
+        tensors.emplace_back(uintptr_t(owned->place), Value(std::exchange(owned->tensor, nullptr)));
     }
     const uint32_t flags = op_.outputs[output]->flags;
     if (flags & OPWELD_PARAM_LIST) {
       StableListOpaque* list = nullptr;
-      shim.torch_new_list_reserve_size(newest_first.size(), &list);
-      for (size_t i = newest_first.size(); i-- > 0;)
-        shim.torch_list_push_back(list, newest_first[i]);
+      shim.torch_new_list_reserve_size(tensors.size(), &list);
+      std::sort(tensors.begin(), tensors.end());
+      for (const auto& [place, tensor] : tensors) shim.torch_list_push_back(list, tensor);
       return Value(list);
     }
-    if (newest_first.empty()) return 0;
-    if (!(flags & OPWELD_PARAM_OPTIONAL)) return newest_first[0];
+    if (tensors.empty()) return 0;
+    if (!(flags & OPWELD_PARAM_OPTIONAL)) return tensors[0].second;
     Value* box = nullptr;
     shim.torch_new_stable_ivalue ? void(shim.torch_new_stable_ivalue(&box)) : void(box = new Value);
-    return *box = newest_first[0], Value(box);
+    return *box = tensors[0].second, Value(box);
   }
 
   void note(const char* culprit, const char* problem) {
@@ -186,6 +211,11 @@ class Call {
   opweld_tensor read(const opweld_tensor_param& param, Tensor tensor) {
     opweld_tensor result;
     note(param.name, describe(tensor, param.flags & OPWELD_PARAM_MUTABLE, result));
+    // torch would only warn in the backward pass, and leave the gradient out.
+    if (slot_.requires_grad && shim.aoti_torch_grad_mode_is_enabled() &&
+        slot_.requires_grad(*reinterpret_cast<void**>(tensor))) {
+      note(param.name, " requires grad, but gradients need Python; use a torch::NoGradGuard");
+    }
     device_ = result.device;  // the core checks that all are on one
     return result;
   }
@@ -225,17 +255,38 @@ class Call {
     return result;
   }
 
-  const char* name_;
+  const Slot& slot_;
   const opweld_function* function_;
   const opweld_op& op_;
   const char *culprit_ = nullptr, *problem_ = nullptr;
   opweld_device device_{};
   DeviceGuardOpaque* guard_ = nullptr;
   Owned* owned_ = nullptr;
+  opweld_attrs* upgraded_ = nullptr;
   core::Arena arena_;
 };
 
 }  // namespace
+
+int32_t implement(const char* package, const char* overload, const opweld_function* function,
+                  int32_t version, RequiresGrad requires_grad) {
+  const int32_t slot = slots_used++;
+  if (slot >= OPWELD_SLOTS) return -1;
+  slots[slot].name =
+      strdup((std::string(package) + '.' + opweld_function_op(function)->name).c_str());
+  slots[slot].package = strdup(package);
+  slots[slot].function = function;
+  slots[slot].version = version;
+  slots[slot].requires_grad = requires_grad;
+  // Every device comes here, so that a miss is opweld's error, which lists the kernels.
+  TorchLibraryOpaque* library;  // never freed, since that would take the kernel away
+  const auto stub = reinterpret_cast<BoxedKernel>(const_cast<char*>(slot_stubs[slot]));
+  const bool failed =
+      shim.aoti_torch_library_init_impl(slots[slot].package, "CompositeExplicitAutograd", "opweld",
+                                        0, &library) ||
+      shim.aoti_torch_library_impl(library, overload, stub);
+  return failed ? -1 : slot;
+}
 
 extern "C" {
 
@@ -248,23 +299,9 @@ OPWELD_EXPORT const char* opweld_torch_init() { return load_shim(); }
 
 OPWELD_EXPORT int32_t opweld_torch_free_slots() { return OPWELD_SLOTS - slots_used; }
 
-// Makes `function` the kernel of an op that torch has a schema for. Returns its slot, or -1.
 OPWELD_EXPORT int32_t opweld_torch_implement(const char* package, const char* overload,
                                              const opweld_function* function) {
-  const int32_t slot = slots_used++;
-  if (slot >= OPWELD_SLOTS) return -1;
-  slots[slot].name =
-      strdup((std::string(package) + '.' + opweld_function_op(function)->name).c_str());
-  slots[slot].package = strdup(package);
-  slots[slot].function = function;
-  // Every device comes here, so that a miss is opweld's error, which lists the kernels.
-  TorchLibraryOpaque* library;  // never freed, since that would take the kernel away
-  const auto stub = reinterpret_cast<BoxedKernel>(const_cast<char*>(slot_stubs[slot]));
-  const bool failed =
-      shim.aoti_torch_library_init_impl(slots[slot].package, "CompositeExplicitAutograd", "opweld",
-                                        0, &library) ||
-      shim.aoti_torch_library_impl(library, overload, stub);
-  return failed ? -1 : slot;
+  return implement(package, overload, function, opweld_function_op(function)->version, nullptr);
 }
 
 // Points a slot at another build of its op. The signature must be the same.

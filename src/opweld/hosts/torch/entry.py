@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
 from opweld.hosts.torch import native, private
-from opweld.hosts.torch.signature import OVERLOAD, from_torch
+from opweld.hosts.torch.signature import from_torch, overload_name
 from opweld.spec import model as m
 from opweld.spec.validate import CheckedCall
 
 
 def find_overload(package: str, op: m.Op) -> Any:
-    return getattr(getattr(getattr(torch.ops, package), op.function_name), OVERLOAD)
+    return operator.attrgetter(f"{package}.{overload_name(op)}")(torch.ops)
 
 
 class Entry:

@@ -34,9 +34,7 @@ def outputs(entry: Entry, args: list[Any]) -> Any:
 
     def empty(declared: m.Tensor, output: TensorInfo) -> torch.Tensor:
         shape = list(map(_size, output.shape))
-        order = list(range(len(shape)))
-        if declared.layout_name == "channels_last" and len(shape) > 2:
-            order.append(order.pop(1))
+        order = memory_order(declared, len(shape))
         return torch.empty_permuted(shape, order, dtype=DTYPES[output.dtype], device=first.device)
 
     results = []
@@ -44,6 +42,14 @@ def outputs(entry: Entry, args: list[Any]) -> Any:
         made = map_tensors(partial(empty, declared), output)
         results.append([] if made is None and declared.variadic else made)
     return entry.as_result(results)
+
+
+def memory_order(output: m.Tensor, rank: int) -> list[int]:
+    """An output's dims, from the one with the largest stride to the one with the smallest."""
+    order = list(range(rank))
+    if output.layout_name == "channels_last" and rank > 2:
+        order.append(order.pop(1))
+    return order
 
 
 def _size(size: Any) -> Any:

@@ -46,7 +46,7 @@ AFTER_BACKEND_SELECT = _C._dispatch_keyset_full_after(_C.DispatchKey.BackendSele
 transforms_active = _C._are_functorch_transforms_active
 is_in_grad_transform = _C._functorch.is_gradtrackingtensor
 is_tracing = _C._is_tracing
-parse_schema = _C.parse_schema
+leaves = torch.utils._pytree.tree_leaves
 
 _AUTOCAST_KEYS = _C.DispatchKeySet(_C.DispatchKey.AutocastCPU).add(_C.DispatchKey.AutocastCUDA)
 
@@ -67,7 +67,24 @@ def with_mode_key() -> Any:
 
 def raw_call(overload: Any) -> Callable[..., Any]:
     """What `overload(...)` calls, without its Python frame."""
-    return overload._op  # type: ignore[no-any-return]
+    return getattr(overload._op, "__wrapped__", overload._op)  # type: ignore[no-any-return]
+
+
+def wrap_calls(overload: Any, wrap: Callable[[Any], Any]) -> Any:
+    """Changes what calling a new overload, or its packet, from Python does. Returns the packet."""
+    packet = overload.overloadpacket
+    overload._op, packet._op = wrap(overload._op), wrap(packet._op)
+    torch.jit._builtins._register_builtin(packet._op, packet._qualified_op_name)
+    return packet
+
+
+def add_dispatch_rule(
+    qualified_name: str, applies: Callable[[type], bool], rule: Callable[..., Any]
+) -> None:
+    """`register_torch_dispatch` for subclasses or modes that are chosen at the time of a call."""
+    rules = torch._library.simple_registry.singleton.find(qualified_name).torch_dispatch_rules
+    registered = rules.find
+    rules.find = lambda kind: registered(kind) or (rule if applies(kind) else None)  # type: ignore[method-assign, assignment]
 
 
 def raw_redispatch(overload: Any) -> Callable[..., Any]:
@@ -195,6 +212,34 @@ def keep_symbolic_offsets() -> None:
     lowering.lowerings[torch.ops.aten.sym_storage_offset.default] = storage_offset
 
 
+def extend_onnx_exporter(translate: Callable[[Any], Callable[..., Any] | None]) -> None:
+    """Once `torch.onnx.export` is in use, has it ask `translate(fx_node)` first.
+
+    The public way would be an argument that users pass to each export.
+    """
+    module: Any = sys.modules.get("torch.onnx._internal.exporter._dispatching")
+    if module is None or hasattr(module, "opweld_original"):
+        return
+    module.opweld_original = original = module.dispatch
+
+    def dispatch(node: Any, *args: Any, **kwargs: Any) -> Any:
+        function = translate(node)
+        return (function, "opweld") if function else original(node, *args, **kwargs)
+
+    module.dispatch = dispatch
+
+
+def is_onnx_functionalization(kind: type) -> bool:
+    """Whether this is the mode that replaces writes by copies, at work for `torch.onnx.export`."""
+    is_mode = kind is torch._subclasses.functional_tensor.FunctionalTensorMode
+    return is_mode and "torch.onnx" in sys.modules and torch.onnx.is_in_onnx_export()
+
+
+def add_onnx_node(node: Any) -> None:
+    """For a function that `translate` has returned, while it runs."""
+    sys.modules["torch.onnx._internal.exporter._core"].current_tracer.nodes.append(node)
+
+
 def tag_compile_cache(package: str, digest: str) -> None:
     """torch's compile cache knows an op by name alone, and would serve a rule's old code.
 
@@ -212,3 +257,12 @@ def forget_traces() -> None:
     FakeTensorMode.cache_clear()
     if compiler_is_loaded():
         torch.compiler.reset()
+
+
+def size_hint(size: Any) -> int:
+    """For a choice that changes only speed, so it adds no guard."""
+    return size if isinstance(size, int) else int(size.node.hint or 1)
+
+
+def replicates_implicitly() -> bool:
+    return bool(_C._get_dtensor_allow_implicit_replication())

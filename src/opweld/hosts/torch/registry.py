@@ -17,11 +17,20 @@ import torch
 from opweld._errors import DispatchError
 from opweld._version import __version__
 from opweld.core.package import LoadedPackage
-from opweld.hosts.torch import autocast, fake, marks, native, private, vmap
+from opweld.hosts.torch import (
+    autocast,
+    dtensor,
+    fake,
+    marks,
+    native,
+    private,
+    signature,
+    versions,
+    vmap,
+)
 from opweld.hosts.torch.autograd import Autograd
-from opweld.hosts.torch.entry import Entry, find_overload
+from opweld.hosts.torch.entry import Entry
 from opweld.hosts.torch.rules import Rules
-from opweld.hosts.torch.signature import OVERLOAD, Signature
 from opweld.spec import model as m
 
 _MAX_ARGUMENTS = 64  # of torch's dispatcher
@@ -34,14 +43,13 @@ class Binding:
     def __init__(self, package: LoadedPackage) -> None:
         self.package = package
         self.active = False
-        signatures = {name: Signature(op) for name, op in package.ops.items()}
-        for name, op in package.ops.items():  # refuse before anything is defined
-            _check_can_define(package, op, signatures[name])
+        for op in package.ops.values():  # refuse before anything is defined
+            _check_can_define(package, op)
         if sum(_key(package, op) not in _ops for op in package.ops.values()) > native.free_slots():
             raise DispatchError(f"{package.name}: this process has no room for more ops in torch")
-        for name, op in package.ops.items():
+        for op in package.ops.values():
             if _key(package, op) not in _ops:
-                _ops[_key(package, op)] = _TorchOp(self, op, signatures[name])
+                _ops[_key(package, op)] = _TorchOp(self, op)
         self.entries = {
             n: Entry(package.name, op, package.module.function(n)) for n, op in package.ops.items()
         }
@@ -101,15 +109,13 @@ class _Serving:
 class _TorchOp:
     """What is registered with the dispatcher. Its kernels ask the current owner for the rules."""
 
-    def __init__(self, owner: Binding, op: m.Op, signature: Signature) -> None:
-        self.owner, self.name, self.signature = owner, op.name, signature
+    def __init__(self, owner: Binding, op: m.Op) -> None:
+        self.owner, self.name, self.identity = owner, op.name, signature.identity(op)
         self.package = package = owner.package.name
-        self.overload = overload = f"{op.function_name}.{OVERLOAD}"
+        self.overload = overload = signature.overload_name(op)
         self.has_autocast = False
         self.library = library = torch.library.Library(package, "FRAGMENT")
-        tags = [torch.Tag.pt2_compliant_tag]
-        tags += [torch.Tag.nondeterministic_bitwise] * op.nondeterministic
-        library.define(signature.schema, tags=tags)
+        versions.define(library, op, lambda: self._server().entries[self.name])
         self.slot: int | None = None
         if op.is_view:
             for key in ("CompositeImplicitAutograd", "FuncTorchBatchedDecomposition"):
@@ -118,12 +124,15 @@ class _TorchOp:
         self.slot = native.implement(package, overload, owner.package.module.function(op.name))
 
         def autograd(keys: Any, *args: Any) -> Any:
-            return self._server().autograd[self.name].kernel(keys, signature.bind(args))
+            return self._server().autograd[self.name].kernel(keys, list(args))
 
         library.impl(overload, autograd, "Autograd", with_keyset=True)
         qualified = f"{package}::{overload}"
         torch.library.register_fake(qualified, self._kernel(self._fake), lib=library)
         torch.library.register_vmap(qualified, self._kernel(vmap.run, 2), lib=library)
+        private.add_dispatch_rule(qualified, dtensor.is_dtensor, self._sharded)
+        if op.effect or any(tensor.mutable for tensor in op.inputs):
+            private.add_dispatch_rule(qualified, private.is_onnx_functionalization, self._pure)
         if any(tensor.mutable for tensor in op.inputs):
             bump = self._kernel(marks.bump_versions, 1)
             library.impl(overload, bump, "ADInplaceOrView", with_keyset=True)
@@ -134,8 +143,6 @@ class _TorchOp:
             library.impl(overload, check, "BackendSelect", with_keyset=True)
         if marks.why_untraceable(op):
             library.impl(overload, self._kernel(marks.refuse_tracing), "Tracer")
-        if op.effect:
-            private.mark_effect(library, qualified, find_overload(package, op))
 
     def _server(self) -> Binding:
         binding = _thread.binding
@@ -147,14 +154,21 @@ class _TorchOp:
         """Calls function(entry, *what torch puts first, all the arguments as a list)."""
 
         def kernel(*args: Any) -> Any:
-            bound = self.signature.bind(args[leading:])
-            return function(self._server().entries[self.name], *args[:leading], bound)
+            return function(self._server().entries[self.name], *args[:leading], [*args[leading:]])
 
         return kernel
 
     def _fake(self, entry: Entry, args: list[Any]) -> Any:
         self._tag_compile_cache()
+        private.extend_onnx_exporter(lambda node: _exporter().translate(_entry_of, node))
         return fake.outputs(entry, args)
+
+    def _sharded(self, _class: type, _overload: Any, _types: Any, args: Any, _kwargs: Any) -> Any:
+        return dtensor.run(self._server().entries[self.name], [*args])
+
+    def _pure(self, mode: Any, _overload: Any, _types: Any, args: Any, _kwargs: Any) -> Any:
+        with mode:
+            return _exporter().functionalize(self._server().entries[self.name], args)
 
     def _views(self, entry: Entry, args: list[Any]) -> Any:
         self._tag_compile_cache()
@@ -202,25 +216,37 @@ def on_load(package: LoadedPackage) -> None:
             binding_of(package)
 
 
+def _exporter() -> Any:
+    """Imported late, since it needs the packages that torch's exporter needs."""
+    from opweld.hosts.torch import onnx_export
+
+    return onnx_export
+
+
+def _entry_of(target: Any) -> Entry | None:
+    entries = (op.owner.entries[op.name] for op in [*_ops.values()])
+    return next((entry for entry in entries if entry.overload is target), None)
+
+
 def _key(package: LoadedPackage, op: m.Op) -> str:
     return f"{package.name}::{op.function_name}"
 
 
-def _check_can_define(package: LoadedPackage, op: m.Op, signature: Signature) -> None:
+def _check_can_define(package: LoadedPackage, op: m.Op) -> None:
     name, key = f"{package.name}.{op.name}", _key(package, op)
     if known := _ops.get(key):
-        if (known.name, known.signature.identity) != (op.name, signature.identity):
+        if (known.name, known.identity) != (op.name, signature.identity(op)):
             raise DispatchError(
                 f"{name}: its signature differs from the one that torch has registered, and a "
                 "registered signature cannot change. Restart the process, or rename the package.\n"
-                f"  registered: {known.name} as {known.signature.identity}"
+                f"  registered: {known.name} as {known.identity}"
                 f"  ({known.owner.package.origin})\n"
-                f"  now:        {op.name} as {signature.identity}  ({package.origin})"
+                f"  now:        {op.name} as {signature.identity(op)}  ({package.origin})"
             )
         return
-    if len(op.params) > _MAX_ARGUMENTS:
+    if (count := max(len(version.params) for version in versions.of(op))) > _MAX_ARGUMENTS:
         raise DispatchError(
-            f"{name}: it has {len(op.params)} inputs and attributes, and torch takes "
+            f"{name}: it has {count} inputs and attributes, and torch takes "
             f"{_MAX_ARGUMENTS}; use list<tensor>"
         )
     namespace = getattr(torch.ops, package.name)

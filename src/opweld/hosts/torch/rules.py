@@ -70,7 +70,7 @@ class Rules:
         values = self._values(
             record, record.saved, [tape.given(info(t)) for t in ctx.saved_tensors]
         )
-        algebra = TorchAlgebra(self._call_op, seeds[0][1].device, tape)
+        algebra = TorchAlgebra(self._call_op, seeds[0][1], tape)
         found = self._run(rules, covered, values, nest(infos, record.outputs), algebra)
         for i, (name, _) in enumerate(record.inputs):
             grad = next(found[name]) if name in covered else None
@@ -118,7 +118,7 @@ class Rules:
             if name not in rules.sources:
                 raise DispatchError(rules.unused(name))
         infos = [None if seed is None else tape.given(info(seed)) for seed in incoming[:count]]
-        algebra = TorchAlgebra(self._call_op, seeds[0][1].device, tape)
+        algebra = TorchAlgebra(self._call_op, seeds[0][1], tape)
         with private.as_builtin_tangent(
             ctx.saved_tensors if self.saved_by_tangents else ()
         ) as saved:

@@ -23,6 +23,8 @@ using BoxedKernel = void (*)(Value* stack, uint64_t arguments, uint64_t results)
 #define OPWELD_TORCH_SHIM(X)                                                                      \
   X(aoti_torch_library_init_impl, const char*, const char*, const char*, uint32_t,                \
     TorchLibraryOpaque**)                                                                         \
+  X(aoti_torch_library_init_fragment, const char*, const char*, uint32_t, TorchLibraryOpaque**)   \
+  X(aoti_torch_library_def, TorchLibraryOpaque*, const char*)                                     \
   X(aoti_torch_library_impl, TorchLibraryOpaque*, const char*, opweld::torch::BoxedKernel)        \
   X(aoti_torch_get_dim, AtenTensorOpaque*, int64_t*)                                              \
   X(aoti_torch_get_sizes, AtenTensorOpaque*, int64_t**)                                           \

@@ -2,24 +2,19 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from opweld.hosts.arguments import map_tensors
-from opweld.hosts.torch import private
 from opweld.spec import dtypes
 from opweld.spec import expr as e
 from opweld.spec import model as m
 from opweld.spec.check_tensors import viewed
 from opweld.spec.types import Type
 from opweld.spec.values import TensorInfo
-
-# Saved models name the overload, and leave out arguments that equal their defaults. So an
-# overload's signature is frozen, and another signature of the op needs another overload.
-OVERLOAD = "v1"
 
 DTYPES: dict[str, torch.dtype] = {name: getattr(torch, name) for name in dtypes.ALL}
 _NAMES = {dtype: name for name, dtype in DTYPES.items()}
@@ -55,38 +50,54 @@ def from_torch(value: Any, of: Type) -> Any:
     return dtype_name(value) if isinstance(value, torch.dtype) else value
 
 
-class Signature:
-    def __init__(self, op: m.Op) -> None:
-        # A default can be followed only by defaults. Keyword-only parameters would lift that, but
-        # torch's own wrappers cannot take every name as a keyword.
-        parts: list[str] = []
-        self._defaults: list[Any] = []  # of the last parameters
-        for param in reversed(op.params):
-            if isinstance(param, m.Tensor):
-                kind, has_default, default = _tensor_type(op, param), param.optional, None
-            else:
-                kind, has_default, default = (
-                    _attr_type(param.type),
-                    param.has_default,
-                    param.default,
-                )
-            default = to_torch(default, param.type)
-            allowed = has_default and len(self._defaults) == len(parts)
-            spelled = _spell_default(kind, default) if allowed else None
-            self._defaults[:0] = [default] if spelled else []
-            parts.insert(0, f"{kind} {param.name}" + (f"={spelled}" if spelled else ""))
-        self._required = len(parts) - len(self._defaults)
-        results = ", ".join(_tensor_type(op, output) for output in op.outputs)
-        results = results if len(op.outputs) == 1 else f"({results})"
-        self.schema = f"{op.function_name}.{OVERLOAD}({', '.join(parts)}) -> {results}"
-        # All that is fixed once the op is registered.
-        self.identity = (
-            self.schema + " effect" * op.effect + " nondeterministic" * op.nondeterministic
-        )
+def overload_name(op: m.Op) -> str:
+    """Saved models hold this name, so each version of an op has its own, for good.
 
-    def bind(self, args: Sequence[Any]) -> list[Any]:
-        """All the arguments. torch leaves out those at the end that equal their defaults."""
-        return [*args, *self._defaults[len(args) - self._required :]]
+    TorchScript keeps only what is before the dot, and tells overloads apart by their types, which
+    two versions can share. No op's own name has `__`.
+    """
+    return op.function_name + f"__v{op.version}" * (op.version > 1) + f".v{op.version}"
+
+
+def schema(op: m.Op) -> str:
+    """standalone.cc has its twin.
+
+    It has no defaults. torch drops an argument that equals its default, from saved models too, and
+    takes -0.0 to equal 0.0.
+    """
+    parts = [f"{_tensor_type(op, tensor)} {tensor.name}" for tensor in op.inputs]
+    parts += [f"{_attr_type(attr.type)} {attr.name}" for attr in op.attrs]
+    results = ", ".join(_tensor_type(op, output) for output in op.outputs)
+    results = results if len(op.outputs) == 1 else f"({results})"
+    return f"{overload_name(op)}({', '.join(parts)}) -> {results}"
+
+
+def defaults(op: m.Op) -> dict[str, Any]:
+    found = {t.name: to_torch(None, t.type) for t in op.inputs if t.optional}
+    return found | {a.name: to_torch(a.default, a.type) for a in op.attrs if a.has_default}
+
+
+def identity(op: m.Op) -> str:
+    """All that is fixed once the op is registered."""
+    given = ", ".join(f"{name}={value!r}" for name, value in defaults(op).items())
+    marks = " effect" * op.effect + " nondeterministic" * op.nondeterministic
+    return schema(op) + f" with {given}" * bool(given) + marks
+
+
+def with_defaults(op: m.Op, call: Callable[..., Any]) -> Callable[..., Any]:
+    """`call` takes all the arguments; the result also takes fewer."""
+    names, known = [param.name for param in op.params], defaults(op)
+    # By the number of positional arguments that are given.
+    rests = [{name: known[name] for name in names[i:] if name in known} for i in range(len(names))]
+    tails = {i: [*rest.values()] for i, rest in enumerate(rests) if i + len(rest) == len(names)}
+
+    @functools.wraps(call)
+    def complete(*args: Any, **kwargs: Any) -> Any:
+        if kwargs and len(args) < len(names):
+            return call(*args, **(rests[len(args)] | kwargs))
+        return call(*args, *tails.get(len(args), ()), **kwargs)
+
+    return complete
 
 
 def _tensor_type(op: m.Op, tensor: m.Tensor) -> str:
@@ -108,23 +119,3 @@ def _attr_type(of: Type) -> str:
         else _SCALARS.get(of.kind, of.kind)
     )
     return text + "?" * of.optional
-
-
-def _spell_default(kind: str, value: Any) -> str | None:
-    """None for a default that torch's schema grammar cannot hold exactly, such as infinity."""
-
-    def spell(item: Any) -> str:
-        if isinstance(item, list):
-            return f"[{', '.join(map(spell, item))}]"
-        return f'"{item}"' if isinstance(item, str) else repr(item)
-
-    if isinstance(value, str) and not (value.isascii() and value.isprintable()):
-        return None
-    if isinstance(value, float) and not math.isfinite(value):
-        return None
-    try:
-        arguments = private.parse_schema(f"f({kind} x={spell(value)}) -> ()").arguments
-    except (RuntimeError, IndexError, ValueError):
-        return None
-    exact = len(arguments) == 1 and repr(arguments[0].default_value) == repr(value)
-    return spell(value) if exact else None
