@@ -164,7 +164,7 @@ def test_two_lists_and_python_kernels(tmp_path):
     def mix(a, b, ys, z):
         for item in b:
             item += 1
-        for x, y in reversed(list(zip(a, ys, strict=True))):
+        for x, y in zip(a, ys, strict=True):
             y(int(x))[...] = np.arange(x)
         z[...] = sum(a)
 

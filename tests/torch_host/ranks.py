@@ -18,7 +18,9 @@ R = Replicate()
 
 
 def spread(tensor, *placements):
-    return distribute_tensor(tensor.detach().clone(), mesh, placements).requires_grad_(tensor.requires_grad)
+    return distribute_tensor(tensor.detach().clone(), mesh, placements).requires_grad_(
+        tensor.requires_grad
+    )
 
 
 def randn(*shape, grad=False):

@@ -98,7 +98,7 @@ class Run {
     const opweld_status status = opweld_call(op_.function, &request);
     if (error_) std::rethrow_exception(error_);
     if (status) fail_as_core(status);
-    deliver_late();
+    for (const Late& late : late_) copy_out(late.from, late.to);
     if (delivered_ != kernel_.wanted_count) {
       op_.refuse("the node names ", kernel_.wanted_count, " outputs, but this call gives only ",
                  delivered_, " of them");
@@ -106,11 +106,10 @@ class Run {
   }
 
  private:
-  // An output that the kernel writes elsewhere first.
+  // A channels-last output, which the kernel writes elsewhere first.
   struct Late {
-    int32_t output;
-    const opweld_tensor* identity;  // the tensors of a list lie in the list's order
-    opweld_tensor tensor;
+    opweld_tensor from;
+    char* to;
   };
 
   opweld_tensor read(size_t place, const char* name) {
@@ -203,42 +202,18 @@ class Run {
     return ++delivered_, data;
   }
 
-  void* next_memory_for(int32_t output, const opweld_tensor& tensor) {
-    const size_t place = kernel_.infers_first ? places_[output]++ : output;
-    return memory_for(place, tensor, op_.abi.outputs[output]->name);
-  }
-
   void allocate(int32_t output, opweld_tensor& tensor) {
-    const opweld_tensor_param& param = *op_.abi.outputs[output];
-    const std::vector<std::string>& dims = *op_.outputs[output].dims;
-    // A kernel may size the tensors of a list in any order.
-    const bool unordered =
-        (param.flags & OPWELD_PARAM_LIST) &&
-        std::any_of(dims.begin(), dims.end(), [](auto& d) { return d[0] == '?'; });
-    if (!unordered && param.layout != OPWELD_LAYOUT_CHANNELS_LAST) {
-      tensor.data = next_memory_for(output, tensor);
-      return;
-    }
-    tensor.data = temporary(tensor, param.name);
-    opweld_tensor& kept = late_.emplace_back(Late{output, &tensor, tensor}).tensor;
-    kept.shape = arena_.make<int64_t>(2 * tensor.ndim);
-    kept.strides = std::copy_n(tensor.shape, tensor.ndim, kept.shape);
-    std::copy_n(tensor.strides, tensor.ndim, kept.strides);
+    const char* name = op_.abi.outputs[output]->name;
+    tensor.data = memory_for(kernel_.infers_first ? places_[output]++ : output, tensor, name);
+    if (core::is_dense(tensor)) return;
+    Late& late = late_.emplace_back(Late{tensor, static_cast<char*>(tensor.data)});
+    late.from.data = tensor.data = temporary(tensor, name);
+    late.from.shape = arena_.make<int64_t>(tensor.ndim);
+    std::copy_n(tensor.shape, tensor.ndim, late.from.shape);
   }
 
-  void deliver_late() {
-    std::sort(late_.begin(), late_.end(),
-              [](const Late& a, const Late& b) { return std::less()(a.identity, b.identity); });
-    for (const Late& late : late_) {
-      char* to = static_cast<char*>(next_memory_for(late.output, late.tensor));
-      if (bytes_of(late.tensor) > 0) copy_out(late.tensor, to);
-    }
-  }
-
-  // From a dense or a channels-last tensor to a dense one.
   static void copy_out(const opweld_tensor& from, char* to) {
     const char* data = static_cast<const char*>(from.data);
-    if (core::is_dense(from)) return void(memcpy(to, data, bytes_of(from)));
     const size_t item = core::item_size(from), channels = from.shape[1];
     const size_t pixels = core::numel(from) / from.shape[0] / channels;
     for (int64_t n = 0; n < from.shape[0]; ++n, data += channels * pixels * item) {

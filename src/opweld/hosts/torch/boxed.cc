@@ -89,7 +89,7 @@ class Call {
     request.host = this;
     request.allocate = [](void* call, int32_t output, opweld_tensor* tensor) {
       Call& self = *static_cast<Call*>(call);
-      return int(self.own(allocate(*tensor), output, tensor)->tensor == nullptr);
+      return int(self.own(allocate(*tensor), output)->tensor == nullptr);
     };
     use_torch_threads(request);
     if (device_.type == OPWELD_DEVICE_CUDA) {
@@ -110,13 +110,12 @@ class Call {
  private:
   struct Owned {
     Tensor tensor;
-    int32_t output;     // -1 for an input
-    const void* place;  // grows along a list, whose tensors a kernel may size in any order
+    int32_t output;  // -1 for an input
     Owned* next;
   };
 
-  Owned* own(Tensor tensor, int32_t output = -1, const void* place = nullptr) {
-    return owned_ = new (arena_.make<Owned>(1)) Owned{tensor, output, place, owned_};
+  Owned* own(Tensor tensor, int32_t output = -1) {
+    return owned_ = new (arena_.make<Owned>(1)) Owned{tensor, output, owned_};
   }
 
   const opweld_value* upgrade(const opweld_value* values, int32_t count) {
@@ -144,24 +143,24 @@ class Call {
 
   // Hands an output's tensors over to torch.
   Value give_output(int32_t output) {
-    std::vector<std::pair<uintptr_t, Value>> tensors;
+    std::vector<Value> newest_first;
     for (Owned* owned = owned_; owned; owned = owned->next) {
       if (owned->output == output)
-        tensors.emplace_back(uintptr_t(owned->place), Value(std::exchange(owned->tensor, nullptr)));
+        newest_first.push_back(Value(std::exchange(owned->tensor, nullptr)));
     }
     const uint32_t flags = op_.outputs[output]->flags;
     if (flags & OPWELD_PARAM_LIST) {
       StableListOpaque* list = nullptr;
-      shim.torch_new_list_reserve_size(tensors.size(), &list);
-      std::sort(tensors.begin(), tensors.end());
-      for (const auto& [place, tensor] : tensors) shim.torch_list_push_back(list, tensor);
+      shim.torch_new_list_reserve_size(newest_first.size(), &list);
+      for (size_t i = newest_first.size(); i-- > 0;)
+        shim.torch_list_push_back(list, newest_first[i]);
       return Value(list);
     }
-    if (tensors.empty()) return 0;
-    if (!(flags & OPWELD_PARAM_OPTIONAL)) return tensors[0].second;
+    if (newest_first.empty()) return 0;
+    if (!(flags & OPWELD_PARAM_OPTIONAL)) return newest_first[0];
     Value* box = nullptr;
     shim.torch_new_stable_ivalue ? void(shim.torch_new_stable_ivalue(&box)) : void(box = new Value);
-    return *box = tensors[0].second, Value(box);
+    return *box = newest_first[0], Value(box);
   }
 
   void note(const char* culprit, const char* problem) {

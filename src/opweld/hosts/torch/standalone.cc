@@ -19,7 +19,7 @@ std::string tensor_type(const opweld_tensor_param& param, int32_t position) {
 
 std::string attr_type(const opweld_attr_param& param) {
   static constexpr const char* kNames[] = {"", "int", "float", "bool", "str", "str", "ScalarType"};
-  std::string text = kNames[param.kind];
+  std::string text = param.flags & OPWELD_PARAM_SYMBOLIC ? "SymInt" : kNames[param.kind];
   for (int32_t depth = 0; depth < param.list_depth; ++depth) text += "[]";
   return param.flags & OPWELD_PARAM_OPTIONAL ? text + '?' : text;
 }
