@@ -47,10 +47,10 @@ def test_the_reference_is_what_is_timed(command, built, tmp_path):
 
     assert run("--size", "x=8")[1]["rows"][0]["reference_seconds"] is None
     assert run("--size", "x=0", as_json=False)[1].split()[-2:] == ["-", "-"]
-    slow = "import time\ndef softmax_reference(x, axis):\n    time.sleep(0.06)"
+    slow = "import time\ndef softmax_reference(x, axis):\n    time.sleep(0.13)"
     write(tmp_path, {"opweld_checks.py": slow})
     first, *others = run()[1]["rows"]
-    assert first["reference_seconds"] >= 0.06 > first["seconds"] > 0
+    assert first["reference_seconds"] >= 0.13 > first["seconds"] > 0
     assert others and not any(row["reference_seconds"] for row in others)
     write(tmp_path, {"opweld_checks.py": "def softmax_reference(x):\n    return x.nope"})
     status, data = run("--size", "x=8")

@@ -14,8 +14,7 @@ from opweld.verify.hooks import call_hook
 from opweld.verify.inputs import Arguments, checked_call
 
 _LADDER = (1 << 10, 1 << 14, 1 << 18, 1 << 22)
-# Seconds. After a call that takes longer, the next step of the ladder could take minutes.
-_SLOW = 0.05
+_TOO_SLOW = 2.0  # seconds
 
 
 class Row(NamedTuple):
@@ -32,6 +31,7 @@ class Row(NamedTuple):
 def measure(series: Series, choice: Choice) -> Iterator[Row]:
     climbing = not choice.elements and not choice.sizes
     with_reference = series.hooks.reference is not None
+    before: dict[str, float] = {}
     for arguments in series.calls(choice.elements or (_LADDER if climbing else [ELEMENTS])):
         moved = _bytes_moved(series, arguments)
         source, target = np.ones(moved // 2, np.uint8), np.ones(moved // 2, np.uint8)
@@ -51,9 +51,12 @@ def measure(series: Series, choice: Choice) -> Iterator[Row]:
         described = series.describe(arguments), series.shapes(arguments)
         seconds = times["op"], times["copy"]
         yield Row(series.name, series.key, *described, moved, *seconds, times.get("reference"))
-        if climbing and times["op"] > _SLOW:
+        # The next step is at least 16 times as much work, and more if the last one was.
+        expected = {name: t * max(16, t / before.get(name, t)) for name, t in times.items()}
+        if climbing and expected["op"] > _TOO_SLOW:
             return
-        with_reference &= not climbing or times.get("reference", 0) <= _SLOW
+        with_reference &= not climbing or expected.get("reference", 0) <= _TOO_SLOW
+        before = times
 
 
 def _bytes_moved(series: Series, arguments: Arguments) -> int:
