@@ -12,11 +12,12 @@ __attribute__((noinline)) void transform_narrow_parts(const T* x, T* y, int64_t 
                                                       int64_t order, int64_t part,
                                                       MatrixPass<acc_t<T>> matrix, acc_t<T> scale) {
   using A = acc_t<T>;
-  constexpr int64_t kSize = sizeof(T), kRoom = 40 * kBlock<T> / 2 + 2048,
-                    kGap = kCacheLine / sizeof(A);
+  constexpr int64_t kSize = sizeof(T), kGap = kCacheLine / sizeof(A);
+  // Rows fill a tile up to kTile elements. One row alone may be wider.
+  constexpr int64_t kTile = 2048, kRoom = kTile + 40 * kBlock<T> / 2;
   alignas(kCacheLine) T padding[kRoom];
   alignas(kCacheLine) A tile[kGap + kRoom + kGap];
-  const int64_t padded = order * part, most = padded < 2048 ? 2048 / padded : 1;
+  const int64_t padded = order * part, most = padded < kTile ? kTile / padded : 1;
   // A vector that is wider than a part spills into the next ones, which are written later. The
   // results lie a little lower, so that the last part's does not reach the next row.
   A *sums = tile + kGap, *results = part < kLanes<T> ? tile : sums;
@@ -32,7 +33,7 @@ __attribute__((noinline)) void transform_narrow_parts(const T* x, T* y, int64_t 
       copy_rows(x, width * kSize, padding, padded * kSize, count, width * kSize);
     }
     transform_blocks(direct ? x : padding, sums, blocks, part, A(1));
-    simd::store(sums + blocks, Vector<A>{});
+    simd::store(sums + blocks, Vector<A>{});  // the last part's vector may reach here
 
     const int64_t later = lead + count <= rows ? lead * width : 0;
     Lookahead ahead(x + later, y + later);

@@ -41,10 +41,11 @@ class ShortRows {
         Quad<A> most;
         FOR_QUAD(i) from[i] = x + (row + i < count ? row + i : row) * n;
         FOR_QUAD(i) most[i] = tail.load(from[i], kMinusInfinity<A>);
-        FOR_QUAD(i) store(e + 4 * last + i * kLanes<T>, most[i]);
+        FOR_QUAD(i) pin(most[i]), store(e + 4 * last + i * kLanes<T>, most[i]);
         for (int64_t at = 0; at < last; at += kLanes<T>, e += kQuad<T>) {
           FOR_QUAD(i) {
-            const Vector<A> v = load(from[i] + at);
+            Vector<A> v = load(from[i] + at);
+            pin(v);
             store(e + i * kLanes<T>, v);
             most[i] = larger(most[i], v);
           }
@@ -69,6 +70,7 @@ class ShortRows {
         e = tile + (row & -4) * vectors * kLanes<T> + (row & 3) * kLanes<T>;
         const Vector<A> factor = broadcast(of_row[row]);
         T* to = y + row * n;
+#pragma GCC unroll 4
         for (int64_t at = 0; at < last; at += kLanes<T>) store(to + at, load(e + 4 * at) * factor);
         tail.store(to, load(e + 4 * last) * factor);
       }
