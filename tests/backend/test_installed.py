@@ -5,13 +5,15 @@ import site
 import sys
 import sysconfig
 import textwrap
+import tomllib
 import zipfile
 from pathlib import Path
 
 import pytest
-from support import run, write
+from support import ROOT, run, write
 
 import opweld
+from opweld.backend.archives import wheel_bytes
 
 PACKAGE = Path(opweld.__file__).parent
 
@@ -161,3 +163,30 @@ def test_pip_installs_a_new_project(tmp_path):
     shutil.rmtree(project)
     environment.pip("install", *flags, "--force-reinstall", project.parent / "dist" / archive)
     assert environment.run(call).stdout.startswith(f"[-0.25] {environment.packages}")
+
+
+@pytest.mark.slow
+def test_a_plain_pip_install_builds_with_the_same_opweld(tmp_path):
+    """With build isolation, in an environment that sees nothing of this one."""
+    held = [f for f in PACKAGE.rglob("*") if f.is_file() and f.suffix != ".pyc"]
+    files = {f.relative_to(PACKAGE.parent).as_posix(): f.read_bytes() for f in held}
+    needs = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    about = ["Metadata-Version: 2.1", "Name: opweld", f"Version: {opweld.__version__}"]
+    info = f"opweld-{opweld.__version__}.dist-info"
+    files[f"{info}/METADATA"] = "\n".join(about + [f"Requires-Dist: {n}" for n in needs]).encode()
+    files[f"{info}/WHEEL"] = b"Wheel-Version: 1.0\nRoot-Is-Purelib: false\nTag: py3-none-any\n"
+    own = tmp_path / f"opweld-{opweld.__version__}-py3-none-any.whl"
+    own.write_bytes(wheel_bytes(files, info))
+
+    def python(*words, **env):
+        return run(tmp_path / "env/bin/python", *words, cwd=tmp_path, env={"PYTHONPATH": "", **env})
+
+    run(sys.executable, "-m", "venv", tmp_path / "env")
+    python("-m", "pip", "install", "--no-compile", own)
+    python("-m", "opweld", "new", "fresh")
+    assert f"opweld @ {own.as_uri()}" in (tmp_path / "fresh/pyproject.toml").read_text()
+    python("-m", "pip", "install", "./fresh")
+    call = "import fresh, numpy; print(fresh.leaky_relu(-numpy.ones(1)))"
+    assert python("-c", call, PATH="").stdout == "[-0.01]\n"
+    report = python("-m", "opweld", "test", "fresh").stdout
+    assert "2 passed" in report and "torch is not installed" in report and "ml_dtypes" in report

@@ -48,7 +48,7 @@ class Sandbox:
             self._pipe.send((method, args))
             while not self._pipe.poll(0.05):
                 deadline, limit, used, doing, _ = _BOARD.unpack(self._shared)
-                if 0 < deadline < time.monotonic() and not self._is_starved(used + limit):
+                if 0 < deadline < time.monotonic() and not _is_starved(self._child, used, limit):
                     self.stop()
                     raise Finding("hang", f"{_text(doing)} did not end within {limit:g} s")
             raised, value = self._pipe.recv()
@@ -58,16 +58,6 @@ class Sandbox:
             self.stop()  # whatever went wrong may have damaged it
             raise value
         return value
-
-    def _is_starved(self, allowed: float) -> bool:
-        """Whether it wants a CPU and has not had its due, as on a busy machine."""
-        states = []
-        for task in Path(f"/proc/{self._child}/task").glob("*"):
-            with suppress(OSError):
-                states.append((task / "stat").read_text().rpartition(")")[2].split()[0])
-        fields = Path(f"/proc/{self._child}/stat").read_text().rpartition(")")[2].split()
-        used = (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
-        return "R" in states and used < allowed
 
     def stop(self) -> None:
         if self._child is not None:
@@ -136,6 +126,24 @@ class Sandbox:
                     pipe.send(
                         (True, RuntimeError(f"in a child process:\n{traceback.format_exc()}"))
                     )
+
+
+def _is_starved(process: int | None, used_before: float, limit: float) -> bool:
+    """Whether it, or a child of it, wants to run and has not had its due, as on a busy machine."""
+    with suppress(OSError):
+        tasks = list(Path(f"/proc/{process}/task").iterdir())
+        own = _status(Path(f"/proc/{process}"))
+        used = (int(own[11]) + int(own[12])) / os.sysconf("SC_CLK_TCK") - used_before
+        if used < limit and any(_status(task)[0] == "R" for task in tasks):
+            return True
+        children = Path(f"/proc/{process}/task/{process}/children").read_text().split()
+        return any(_is_starved(int(child), 0, limit) for child in children)
+    return False
+
+
+def _status(folder: Path) -> list[str]:
+    """The fields of proc(5)'s `stat`, from the state on."""
+    return (folder / "stat").read_text(errors="replace").rpartition(")")[2].split()
 
 
 def _text(data: bytes) -> str:
