@@ -39,7 +39,7 @@ def setup_gaps(setup: Module) -> Iterator[Gap]:
     in_wheel_command = []
     for node in setup.nodes:
         if isinstance(node, ast.ClassDef) and any(
-            "bdist_wheel" in ast.unparse(b) for b in node.bases
+            "bdist_wheel" in setup.resolve(b) for b in node.bases
         ):
             in_wheel_command += _downloads(node, setup)
         if isinstance(node, (ast.List, ast.Tuple)):

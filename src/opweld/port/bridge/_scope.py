@@ -74,6 +74,8 @@ class _Scoped:
             return self.ours.__get__(tensor, owner)
         if hasattr(self.theirs, "seen_from"):  # of another ported package
             return self.theirs.seen_from(file, tensor, owner)
+        if self.theirs is _MISSING and self.name.startswith("__"):
+            return lambda *_: NotImplemented  # so that `x += y` goes on to `x + y`, as it did
         if self.theirs is _MISSING:
             raise AttributeError(f"'Tensor' object has no attribute '{self.name}'")
         return self.theirs.__get__(tensor, owner)
