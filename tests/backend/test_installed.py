@@ -56,6 +56,8 @@ def test_it_runs_in_every_host_and_saved_models_find_it(clean):
         assert x.grad.item() == 3
         assert jax.jit(jax.grad(lambda x: demo.rescale(x, 4.0)))(1.0) == 4
 
+        exported = jax.export.export(jax.jit(lambda x: demo.rescale(x, 8.0)))(1.0)
+        open("model.jax", "wb").write(exported.serialize())
         torch.jit.trace(lambda x: demo.rescale(x, 5.0), torch.ones(1)).save("model.pt")
         onnx.save(onnx.parser.parse_model('''
             <ir_version: 10, opset_import: ["": 21, "demo": 1]>
@@ -65,11 +67,13 @@ def test_it_runs_in_every_host_and_saved_models_find_it(clean):
     )
     clean.run(
         """
-        import sys, numpy as np, onnxruntime, opweld, torch
+        import jax, numpy as np, onnxruntime, opweld, torch
 
         (library,) = opweld.register_installed("torch", model="model.pt")
         assert torch.jit.load("model.pt")(torch.ones(1)).item() == 5
         assert not hasattr(torch.ops.opweld_ops, "hadamard")
+        assert opweld.register_installed("jax", model="model.jax") == [library]
+        assert jax.export.deserialize(bytearray(open("model.jax", "rb").read())).call(1.0) == 8
         options = onnxruntime.SessionOptions()
         assert library in opweld.register_installed("onnxruntime", options)
         session = onnxruntime.InferenceSession("model.onnx", options)

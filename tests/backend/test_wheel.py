@@ -112,6 +112,7 @@ def test_the_lock(library):
         ("[tool.opweld]\nmodule = '../x'", "module must be one Python name, got '../x'"),
         ("[tool.opweld]\nmodule = 'json'", "`import json` already means something else"),
         ("[tool.opweld]\nmodul = 'a'", "has only the key 'module'"),
+        ("[project]\nname = ''\nversion = '1'", "name is empty"),
         ("project = 3", "project"),
     ],
 )

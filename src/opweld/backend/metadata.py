@@ -48,6 +48,8 @@ def read_distribution(root: Path, package: str) -> Distribution:
         core = StandardMetadata.from_pyproject(document, root, allow_extra_keys=False)
     except (OSError, Undecodable, ValueError, ConfigurationError) as error:
         raise BuildError(f"{path}: {error}") from None
+    if not document["project"]["name"]:  # which would pass as "UNKNOWN"
+        raise BuildError(f"{path}: the project's name is empty")
     if core.dynamic:
         raise BuildError(
             f"{path}: opweld computes no metadata; write out {', '.join(core.dynamic)}"

@@ -20,7 +20,6 @@ from opweld.verify.results import OpReport, Report
 
 _MOST_KEYS = 64
 _ORDER = ("written", "bounds", "inputs", "refusal", *WAIVABLE)
-_COMPARING = tuple(check for check in WAIVABLE if check not in ("reference", "grad", "tangent"))
 _UNTOLD = {
     "grad": "finite differences need float32 or float64, and small calls with finite results",
     "batch": "no host would split or stack any of the calls",
@@ -66,7 +65,9 @@ class Tally:
         self.waived = dict(hooks.skip)
         if op.nondeterministic or op.effect:
             why = f"it is marked {'effect' if op.effect else 'nondeterministic'}"
-            self.waived = dict.fromkeys(set(_COMPARING) - {"fork"}, why) | self.waived
+            comparing = ["repeat", "layout", "isa", "hosts", *["batch"] * bool(op.batch)]
+            comparing += ["tunable"] * any(attr.tunable for attr in op.attrs)
+            self.waived = dict.fromkeys(comparing, why) | self.waived
         self.slow = False
         self.able: set[str] = set()
         self.unable: dict[str, str] = {}

@@ -193,7 +193,12 @@ class _Checks:
             return f"the same call gave another result: {again}"
         for name, (check, cause) in _CAUSES.items():
             setting = _FIRST._replace(**{name: getattr(_SECOND, name)})
-            if found := changed(self._run(self._dense, setting).tensors, first.tensors):
+            once, back, twice = (
+                self._run(self._dense, s).tensors for s in (setting, _FIRST, setting)
+            )
+            found = changed(once, first.tensors)
+            # Only what switches the change on and off is its cause.
+            if found and not changed(back, first.tensors) and not changed(twice, once):
                 raise Finding(check, f"the result depends on {cause}: {found}")
         return f"the same call gave another result: {change}"
 
