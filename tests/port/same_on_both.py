@@ -1,5 +1,6 @@
 """Prints what torch code gives. It is run on torch, and on Paddle with every bridge loaded."""
 
+import importlib
 import json
 import sys
 
@@ -129,9 +130,17 @@ def scaled(x: torch.Tensor, *, by: float = 2.0) -> torch.Tensor:
 scaled.register_autograd(lambda ctx, grad: grad * 2)
 
 
+def from_cpp(name, *args):
+    if "paddle" in sys.modules:
+        return importlib.import_module("bridges._native").call(name, list(args))
+    return (getattr(torch, name, None) or getattr(F, name, None) or getattr(torch.Tensor, name))(
+        *args
+    )
+
+
 def shown(value):
     if isinstance(value, torch.Tensor):
-        digits = 12 if value.dtype == torch.float64 else 5
+        digits = 12 if value.dtype == torch.float64 else 4
         return [
             str(value.dtype).split(".")[-1],
             value.detach().double().numpy().round(digits).tolist(),

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import support
 
-from opweld.port import probe, python_bridges
+from opweld.port import cpp_bridges, probe, python_bridges
 
 SCRIPT = Path(__file__).parent / "same_on_both.py"
 REFUSED = {
@@ -27,9 +27,47 @@ REFUSED = {
     "close([x, 1], [x, 2])",
 }
 
+# The arguments of the operations that C++ leaves to Python. The rest take x / 8 alone.
+ARGUMENTS = {
+    "add sub mul div true_divide pow remainder floor_divide eq ne lt le gt ge": "x - 2, 2",
+    "clamp_min clamp_max cumsum cumprod tril triu softmax log_softmax unbind": "x, 1",
+    "prod amax amin argmax argmin argsort logsumexp sum mean sort": "x, 1, True",
+    "split chunk repeat_interleave topk": "x, 2, 1",
+    "all any": "x > 0, 1, True",
+    "maximum minimum equal allclose": "x, x.flip(0)",
+    "logical_and logical_or": "x > 1, x < 4",
+    "mm matmul": "x, x.t()",
+    "scatter scatter_add": "x, 1, i[1:], x",
+    "clamp": "x, None, 2",
+    "masked_fill": "x, x > 1, 0.5",
+    "masked_select": "x, x > 1",
+    "index_add": "x, 1, i[0], x",
+    "index_select": "x, -1, i[0]",
+    "gather": "x, -1, i",
+    "addmm": "x, x[:, :2], x",
+    "bmm": "x[None], x.t()[None]",
+    "baddbmm": "x[None], x[None, :, :2], x[None]",
+    "dot": "x[0], x[1]",
+    "bitwise_right_shift": "i, i * 0 + 1",
+    "repeat": "x, [2, 1]",
+    "flip": "x, [1]",
+    "roll": "x, [1], [1]",
+    "where": "x > 1, x, -x",
+    "bincount": "i[0]",
+    "searchsorted": "x[0].sort()[0], x[1]",
+    "bernoulli": "x * 0",
+    "round": "x - 2.5",
+}
+
+
+def calls_from_cpp():
+    given = {name: text for names, text in ARGUMENTS.items() for name in names.split()}
+    names = [name for name in cpp_bridges._RESULTS if not name.endswith("_like")]
+    return [f"from_cpp({name!r}, {given.get(name, '(x + 1) / 8')})" for name in names]
+
 
 def test_bridged_paddle_answers_as_torch_does(tmp_path):
-    files = python_bridges.render(python_bridges.fixes(), [])
+    files = python_bridges.render(python_bridges.fixes(), ["_native"])
     computing = ["allclose", *(f"Tensor.{m}" for m in ("scatter_add_", "clamp_", "gather", "sort"))]
     settings = {"modules": python_bridges.load_order(files), "computing": computing}
     support.write(tmp_path / "bridges", {**files, "bridges.json": json.dumps(settings)})
@@ -37,8 +75,10 @@ def test_bridged_paddle_answers_as_torch_does(tmp_path):
         f for f in python_bridges.fixes() if f.module != "_build" and f.function != "custom_op"
     ]
     checks = [f"bool({fix.check})" for fix in fixes if fix.check]
-    reference = support.run(sys.executable, SCRIPT, *checks)
-    done = support.run(sys.executable, "-m", "bridges", SCRIPT, *checks, cwd=tmp_path)
+    reference = support.run(sys.executable, SCRIPT, *checks, *calls_from_cpp())
+    done = support.run(
+        sys.executable, "-m", "bridges", SCRIPT, *checks, *calls_from_cpp(), cwd=tmp_path
+    )
     print(reference.stderr, done.stderr, file=sys.stderr)
     on_torch, on_paddle = json.loads(reference.stdout), json.loads(done.stdout)
     assert {

@@ -53,7 +53,8 @@ def cases_of(target: str, index: int, call: dict[str, Any]) -> Iterator[Case]:
 
     yield case("as recorded", [])
     yield case("again", [])
-    for layout in ("strided", "transposed") if dtypes else ():
+    layouts = ["strided", "transposed"] + ["reals strided"] * (0 < len(real) < len(dtypes))
+    for layout in layouts if dtypes else ():
         yield case(layout, [], layout)
         yield from [case(f"{layout}, with gradients", real, layout)] * bool(real)
     if real:
@@ -128,9 +129,7 @@ def judge(target: str, native: bool, trials: list[tuple[Case, Result, Result]]) 
             continue
         problem = got if isinstance(got, str) else None
         if case["layout"] and case["call"] not in unsteady and differs_on_torch(case, wanted):
-            notes.add(
-                "On torch too, its answer depends on the strides, so strided calls were left out."
-            )
+            notes.add("Some strided calls were left out: on torch they differ from dense ones.")
             continue
         if any(value[0] == "opaque object" for value in wanted.values()):
             notes.add("It returns an object that cannot be compared.")

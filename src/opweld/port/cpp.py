@@ -72,7 +72,7 @@ class Source:
     def __init__(self, path: str, data: bytes) -> None:
         self.path = path
         # One character per byte keeps the parser's offsets and ours the same, in any encoding.
-        text = re.sub(r"[^\x00-\x7f]|\r", " ", data.decode("latin-1"))
+        text = re.sub(r"[^\x00-\x7f]|\r(?=\n)", " ", data.decode("latin-1")).replace("\r", "\n")
         self.text = _TEXT.sub(lambda m: _blank(m) if m[0][0] == "/" else m[0], text)
         self.code = _TEXT.sub(
             lambda m: '"' + _blank(m)[2:] + '"' if m[0][0] != "R" else _blank(m), self.text

@@ -10,6 +10,7 @@ import pickle
 import re
 import shlex
 import sys
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -301,6 +302,7 @@ def _test_results(side: Side) -> dict[str, str]:
     except (OSError, ElementTree.ParseError):
         return {}
     found = {}
+    seen: Counter[str] = Counter()
     for test in tree.iter("testcase"):
         tags = {child.tag for child in test}
         state = (
@@ -310,5 +312,8 @@ def _test_results(side: Side) -> dict[str, str]:
             if "skipped" in tags
             else "passed"
         )
-        found[f"{test.get('classname')}::{test.get('name')}"] = state
+        # The ids of parameters such as devices differ between the sides, and their order does not.
+        name = f"{test.get('classname')}::{test.get('name', '').partition('[')[0]}"
+        seen[name] += 1
+        found[name + f" #{seen[name]}" * (seen[name] > 1)] = state
     return found

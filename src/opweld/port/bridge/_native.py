@@ -76,5 +76,6 @@ def call(name: str, args: list[Any]) -> Any:
         keywords.update({"dtype": last} if isinstance(last, paddle.dtype) else last or {})
     first, names = _KEYWORDS.get(short, (len(args), []))
     keywords.update({names[index]: value for index, value in enumerate(args[first:])})
-    function = current(name) or current(short) or current(f"nn.functional.{short}")
+    homes = (name, short, f"Tensor.{short}", f"nn.functional.{short}")
+    function = next(found for found in map(current, homes) if callable(found))
     return function(*args[:first], **keywords)

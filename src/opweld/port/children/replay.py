@@ -31,7 +31,8 @@ def make_tensor(array: Any, name: str, case: dict[str, Any]) -> Any:
     dtype = getattr(host, "float64" if case["float64"] and "float" in name else name)
     if case["layout"] == "transposed" and array.ndim > 1:
         return tensor_of(array.T, dtype).permute(list(range(array.ndim))[::-1]).detach()
-    if case["layout"] == "strided" and array.ndim and array.size:
+    spaced = case["layout"] == "strided" or (case["layout"] == "reals strided" and "float" in name)
+    if spaced and array.ndim and array.size:
         # The gaps hold the array's own values, so an index that is read from one stays in range.
         spread = np.stack([np.roll(array, 1), array], -1).reshape(*array.shape[:-1], -1)
         view = tensor_of(spread, dtype)[..., 1::2].detach()
