@@ -12,7 +12,6 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from collections import Counter
 
 from opweld.locate import conditions, installed
@@ -39,10 +38,11 @@ TORCH_CPU_KEYS = (
 
 
 def timed(*words):
-    start = time.perf_counter()
+    """A whole command's processor time. With one thread, that is the wait on an idle machine."""
+    start = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
     done = subprocess.run([sys.executable, "-m", "opweld", *words], capture_output=True, text=True)
     assert done.returncode in (0, 1), done.stderr
-    return time.perf_counter() - start
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - start
 
 
 def has_body(registration):
@@ -119,7 +119,9 @@ def main():
     parser.add_argument("--paddle-python", action="append")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as cache:
-        os.environ["OPWELD_CACHE_DIR"] = cache
+        # With bytecode, as an installed package has.
+        os.environ |= {"OPWELD_CACHE_DIR": cache, "PYTHONPYCACHEPREFIX": cache}
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
         print("| Tree | Files | First index | Query, median | Slowest | Audit | CPU ops resolved |")
         print("|---|---|---|---|---|---|---|")
         for path in arguments.trees:
@@ -139,6 +141,7 @@ def main():
             print("not resolved:", *missed, file=sys.stderr)
         peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss // 1024
         print(f"\nThe largest process took {peak} MiB.")
+        del os.environ["PYTHONPYCACHEPREFIX"]  # the frameworks have their own
         for path in arguments.trees:
             with open_index(path) as index:
                 if (tree := Tree(index)).paddle.schemas:
