@@ -198,6 +198,13 @@ def test_seeds(zoo):
     assert len(set(drawn)) > 1
 
 
+def test_a_node_that_is_there_for_its_effect(zoo):
+    nodes = [helper.make_node("Note", ["x"], [], domain="zoo"), helper.make_node("Neg", "x", "y")]
+    zoo.notes(ONE)
+    session_of(model_of(nodes, [declare("x", F32)], [declare("y", F32)]), zoo).run(None, {"x": ONE})
+    assert zoo.notes(ONE).tolist() == [1]
+
+
 def test_layouts(zoo):
     x = np.arange(48, dtype=F32).reshape(2, 3, 2, 4)
     assert run_node(zoo, "Probe", [x], [np.int64])[0][0] == x.ctypes.data  # not a copy

@@ -61,6 +61,13 @@ def test_torch_ops_has_every_default(demo, zoo):
         torch.ops.demo.rescale(torch.ones(1), scael=2.0)
 
 
+@pytest.mark.filterwarnings("error:Dynamo does not know")
+def test_torch_ops_at_a_graph_break(zoo):
+    zoo.register("torch")
+    compiled = torch.compile(lambda x: torch.ops.zoo.nonzero(x) + 1, backend="eager")
+    assert compiled(torch.ones(2)).tolist() == [1, 2]
+
+
 def test_a_negative_zero_is_not_the_default(demo):
     class Model(torch.nn.Module):
         def forward(self, x):

@@ -129,7 +129,8 @@ def _new_value(fake: torch.Tensor) -> Any:
 
 def _joined(sizes: list[Any]) -> list[Any]:
 
-    rows = [onnx.Reshape(size, onnx.Constant(value_ints=[1])) for size in sizes]
+    shape: Any = [1]
+    rows = [onnx.Reshape(size, shape) for size in sizes]
     return [onnx.Concat(*rows, axis=0)] if rows else []
 
 

@@ -74,6 +74,10 @@ def wrap_calls(overload: Any, wrap: Callable[[Any], Any]) -> Any:
     """Changes what calling a new overload, or its packet, from Python does. Returns the packet."""
     packet = overload.overloadpacket
     overload._op, packet._op = wrap(overload._op), wrap(packet._op)
+    # After a graph break, torch.compile would try to trace the wrapper, and warn that it cannot.
+    frames = _C._dynamo.eval_frame
+    skip = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.SKIP)
+    frames.set_code_exec_strategy(packet._op.__code__, skip)
     torch.jit._builtins._register_builtin(packet._op, packet._qualified_op_name)
     return packet
 
