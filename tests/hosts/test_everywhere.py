@@ -55,6 +55,7 @@ CASES = {
         [normal(4, 1, 2), normal(4, 1, 3), normal(3, 1, 2), normal(3, 1, 3), INDEX],
         {},
     ),
+    "tiles.transpose": ([normal(33, 5)], {}),
     "Every kind of attribute": ([normal(1)], ECHO_EXAMPLE[0], "Echo"),
     "A channels-last output": ([normal(2, 3, 4, 5)], {}, "ChannelsLast"),
     "Complex tensors": ([normal(3) * 1j], {}, "Copy"),

@@ -114,6 +114,8 @@ def test_a_size_that_the_kernel_decides(zoo, example):
         opweld.DispatchError, match=r"zoo.Notes: .* notes, .* give the size a bound"
     ):
         jax.jit(zoo.notes)(scores)
+    with pytest.raises(opweld.DispatchError, match="give the size a bound"):
+        jax.jit(lambda: zoo.notes(scores))()
 
 
 def test_padding_in_an_inner_dim(tmp_path):
@@ -204,17 +206,18 @@ def test_a_rule_on_symbolic_sizes_is_checked_when_the_export_runs(tmp_path):
     spec = """
         op Even {
           input x : tensor[N]
-          output y : tensor[N if N % 4 == 0 else N + 1]
+          output y : tensor[N]
           validator { assert N % 2 == 0 }
+          grad x = d(y) * (2.0 if N == 2 else 1.0)
         }"""
     lib = opweld.load(write(tmp_path, {"sizes.op": spec}))
     lib.even.kernel(lambda x, y: y.fill(math.pi))
     even = exported(lib.even, "n")
-    assert even.call(jnp.ones(2)).shape == (3,)
+    assert even.call(jnp.ones(2)).shape == (2,)
     with pytest.raises(Exception, match=r"requires N % 2 == 0 \(N=3\)"):
         even.call(jnp.ones(3)).block_until_ready()
-    with pytest.raises(Exception, match="y does not have the shape or dtype that it had"):
-        even.call(jnp.ones(4)).block_until_ready()
+    with pytest.raises(jax.errors.InconclusiveDimensionOperation):  # and not one of the branches
+        exported(jax.grad(lambda x: lib.even(x).sum()), "n")
 
 
 def test_two_libraries_of_one_name_keep_their_kernels(tmp_path):

@@ -62,6 +62,13 @@ def test_an_op_without_batch_sees_whole_tensors(mesh, example):
     assert collectives(lambda x: dropout(x, seed=1), placed(mesh, (8, 8), "a")) == {"all-gather": 1}
 
 
+def test_a_loop_over_a_sharded_axis_and_an_effect(mesh, example, zoo):
+    dropout, x = example("dropout").dropout, placed(mesh, (8, 8), "a")
+    collectives(jax.vmap(lambda row: dropout(row, seed=1)), x)
+    with pytest.raises(opweld.DispatchError, match="cannot place a side effect"):
+        jax.jit(lambda x: (zoo.note(x), x))(x)
+
+
 def test_parts_that_break_a_rule_are_not_made(mesh, tmp_path):
     spec = """
         op Fussy {

@@ -134,6 +134,22 @@ def test_vmap(zoo, example):
     assert calls(jax.vmap(jax.vmap(zoo.exp)), normal(2, 3, 4)) == (1, False)
 
 
+def test_no_axes_may_mean_all_axes(tmp_path):
+    spec = """
+        op Share {
+          input x : tensor  output y : tensor  attr axes : list<int> = []
+          batch over all except axes
+        }"""
+    lib = opweld.load(write(tmp_path, {"sharing.op": spec}))
+    lib.share.kernel(lambda x, y, axes: np.copyto(y, x / x.sum(tuple(axes) or None)))
+    assert_array_equal(jax.vmap(lib.share)(jnp.ones((2, 2))), 0.5)
+
+
+def test_python_scalars(zoo):
+    assert jax.jvp(zoo.exp, (0.0,), (2.0,)) == (1, 2)
+    assert jax.vjp(zoo.exp, 0.0)[1](2.0) == (2,)
+
+
 def test_vmap_validates_a_sample(zoo):
     with pytest.raises(opweld.ValidationError, match=r"requires -x\.rank <= axis < x\.rank"):
         jax.vmap(lambda x: zoo.cum_sum(x, axis=-2))(normal(2, 3))

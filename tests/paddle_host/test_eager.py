@@ -89,7 +89,9 @@ def test_writes_in_place(demo, zoo):
         zoo.add_into(saved, leaf([1.0]))
     with paddle.no_grad():
         zoo.add_into(saved, leaf([1.0]))
-    assert saved.item() == 3
+        parameter = leaf([1.0])
+        zoo.add_into(parameter, saved)
+    assert (saved.item(), parameter.item()) == (3, 4)
 
     out = paddle.zeros([2, 2])
     demo.rescale(paddle.ones([2]), 3.0, out=out[:, 1])
@@ -173,6 +175,22 @@ def test_frozen_inputs_and_missing_rules(zoo):
     (first,) = paddle.grad(zoo.scale(x, weight).sum(), x, create_graph=True)
     with pytest.raises(RuntimeError, match=r"zoo\.ScaleGrad: there is no gradient"):
         first.sum().backward()
+
+
+def test_a_third_derivative_is_an_error_and_not_a_part_of_it(zoo):
+    x = leaf([1.0])
+    (first,) = paddle.grad(zoo.multiply(x, zoo.multiply(x, x)), x, create_graph=True)
+    with pytest.raises(RuntimeError, match="cannot take a custom op's third derivative"):
+        paddle.grad(first, x, create_graph=True)
+    (first,) = paddle.grad(zoo.multiply(x, zoo.multiply(x, x)), x, create_graph=True)
+    assert paddle.grad(first, x)[0].item() == 6
+
+
+def test_one_remembered_call_serves_every_dtype(zoo):
+    x = leaf([1.0])
+    zoo.copy(x.astype("int64"))
+    zoo.copy(x).backward()
+    assert x.grad.item() == 1
 
 
 def test_amp(zoo, auto_cast):

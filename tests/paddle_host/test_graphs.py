@@ -5,7 +5,7 @@ import paddle
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from paddle.static import InputSpec
-from support import EXAMPLES, python
+from support import EXAMPLES, python, write
 
 import opweld
 
@@ -69,32 +69,41 @@ def test_a_second_derivative_in_a_graph_is_an_error_and_not_zero(zoo):
         with_gradients(paddle.jit.to_static(f, full_graph=True), (3,))
 
 
-def test_a_write_is_not_lost(to_static, zoo):
+def test_a_write_is_kept_or_refused(demo, zoo):
     def f(total, x):
-        before = total * 1
-        zoo.add_into(total, x)
-        return before + total
-
-    def only_writes(total, x):
-        zoo.add_into(total, x)
-        return x + 1
-
-    total, x = paddle.ones([2]), paddle.full([2], 2.0)
-    assert to_static(f)(total, x).tolist() == [4, 4]
-    to_static(only_writes)(total, x)
-    assert total.tolist() == [5, 5]
-
-
-def test_a_write_to_a_view_in_a_graph_is_kept_or_refused(zoo):
-    def f(total, x):
+        before = total * 2
         zoo.add_into(total[1], x)
+        return total * 2 - before
+
+    def into(total, x):
+        demo.rescale(x, 5.0, out=total[0])
         return x + 1
 
-    total = paddle.zeros([2, 1])
-    paddle.jit.to_static(f, full_graph=False)(total, paddle.ones([1]))
-    assert total.tolist() == [[0], [1]]
-    with pytest.raises(Exception, match="strided, or a view in a graph"):
-        paddle.jit.to_static(f, full_graph=True)(total, paddle.ones([1]))
+    total, x = paddle.zeros([2, 1]), paddle.ones([1])
+    assert paddle.jit.to_static(f, full_graph=False)(total, x).tolist() == [[0], [2]]
+    paddle.jit.to_static(into, full_graph=False)(total, x)
+    assert total.tolist() == [[5], [1]]
+    for function, message in ((f, "would lose its write in place"), (into, "takes no out")):
+        with pytest.raises(Exception, match=message):
+            paddle.jit.to_static(function, full_graph=True)(total, x)
+
+
+def test_an_unknown_size_is_never_guessed(tmp_path):
+    spec = """
+        op Maybe { input x : tensor[N]  output y : tensor[N] if N > 1 }
+        op Some {
+          input x : tensor[N]  output y : list<tensor[N] for i in ([0, 1] if N > 1 else [0])>
+        }
+        op Front { input x : tensor[N]  output y : tensor[3] view narrow(x, 0, 0, 3) }
+    """
+    lib = opweld.load(write(tmp_path, {"guesses.op": spec}))
+    for op in (lib.maybe, lib.some, lib.front):
+
+        def f(x, op=op):
+            return op(x)
+
+        with pytest.raises(Exception, match=r"graph does not know|with unknown sizes"):
+            paddle.jit.to_static(f, [InputSpec([None])], full_graph=True)(paddle.ones([3]))
 
 
 def test_an_attribute_that_changes_between_calls(zoo):
@@ -111,7 +120,7 @@ def test_an_effect_is_kept_or_refused(zoo):
     before = len(zoo.notes(np.ones(1, np.float32)))
     paddle.jit.to_static(f, full_graph=False)(paddle.full([1], 7.0))
     assert zoo.notes(np.ones(1, np.float32))[before:].tolist() == [7]
-    with pytest.raises(Exception, match="cannot keep an op for its side effect"):
+    with pytest.raises(Exception, match="would lose its side effect"):
         paddle.jit.to_static(f, full_graph=True)(paddle.ones([1]))
 
 

@@ -97,6 +97,9 @@ def _over_all(op: m.Op, sample: CheckedCall) -> Plan | None:
     if len(ranks) > 1 or not all(-min(ranks) <= axis < min(ranks) for axis in axes):
         return None
 
+    if any(value == [] for value in values):  # by a common convention, that means all axes
+        return None
+
     def shifted(axis: Any) -> Any:
         return [shifted(a) for a in axis] if isinstance(axis, list) else axis + (axis >= 0)
 

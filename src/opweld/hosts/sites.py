@@ -12,7 +12,6 @@ from opweld.spec import codec
 from opweld.spec import model as m
 
 _builds: dict[int, str] = {}
-_bound: dict[str, LoadedPackage] = {}  # as Bindings has them
 _lock = threading.RLock()
 
 
@@ -26,15 +25,6 @@ def build_of(package: LoadedPackage) -> str:
             copies = sum(build.partition("-")[0] == stamp for build in _builds.values())
             _builds[module.handle] = stamp + f"-{copies}" * (copies > 0)
         return _builds[module.handle]
-
-
-def bind(package: LoadedPackage, native: Callable[..., Any]) -> None:
-    """Tells an adapter's Bindings of the package's ops."""
-    for op in package.ops:
-        name = f"{package.name}.{op}"
-        _bound[name] = _bound[f"{name};{build_of(package)}"] = package
-        function = c.c_void_p(package.module.function(op))
-        native(name.encode(), build_of(package).encode(), function)
 
 
 def site_text(
@@ -58,11 +48,32 @@ class Site(NamedTuple):
     lists: list[list[int]]
 
 
-def read(text: str) -> Site:
-    """A site that an adapter has accepted, brought up to the op's version."""
-    _, name, build, numbers, stored = text.split(";", 4)
-    package = _bound.get(f"{name};{build}") or _bound[name]
-    op = package.ops[name.rpartition(".")[2]]
-    lists = [[int(n) for n in items.split(",") if n] for items in numbers.split("|")]
-    lists[0] += [0] * (len(op.inputs) - len(lists[0]))
-    return Site(package, op, list(codec.decode(package.name, op, stored).values()), lists)
+class Bindings:
+    """The ops that one host knows. It keeps its twin in the host's adapter in step."""
+
+    def __init__(self) -> None:
+        self._packages: dict[str, LoadedPackage] = {}
+
+    def knows(self, package: LoadedPackage) -> bool:
+        """Whether a library of this name is bound."""
+        return package.name in self._packages
+
+    def bind(self, package: LoadedPackage, native: Callable[..., Any], *, latest: bool) -> None:
+        """Unless `latest`, saved models go on to use the library that they used before."""
+        before = None if latest else self._packages.get(package.name)
+        for each in (package, before) if before else (package,):
+            build = build_of(each)
+            self._packages[each.name] = each
+            for op in each.ops:
+                name = f"{each.name}.{op}"
+                self._packages[name] = self._packages[f"{name};{build}"] = each
+                native(name.encode(), build.encode(), c.c_void_p(each.module.function(op)))
+
+    def read(self, text: str) -> Site:
+        """A site that the adapter has accepted, brought up to the op's version."""
+        _, name, build, numbers, stored = text.split(";", 4)
+        package = self._packages.get(f"{name};{build}") or self._packages[name]
+        op = package.ops[name.rpartition(".")[2]]
+        lists = [[int(n) for n in items.split(",") if n] for items in numbers.split("|")]
+        lists[0] += [0] * (len(op.inputs) - len(lists[0]))
+        return Site(package, op, list(codec.decode(package.name, op, stored).values()), lists)

@@ -43,3 +43,11 @@ def make_views(
             raise ValidationError(f"{where}, whose shape is {found} and not {wanted}")
         results.append(view.tensor)
     return results
+
+
+def narrowed(size: int, start: int, length: int) -> tuple[int, int]:
+    """Where `narrow` begins and ends."""
+    begin = start + size * (start < 0)
+    if not 0 <= begin <= begin + length <= size:
+        raise IndexError(f"start {start} and length {length} do not fit in size {size}")
+    return begin, begin + length

@@ -36,7 +36,7 @@ _ERRORS = {
 
 
 def callers(package: LoadedPackage, op: dict[str, Any]) -> tuple[Callable[..., Any], ...]:
-    registry.register(package)
+    registry.register(package, latest=False)
     name = op["op_type"]
 
     def call(*args: Any) -> Any:
@@ -157,7 +157,8 @@ def _run_unbounded(call: Call, operands: Sequence[Any]) -> list[Any]:
     """XLA has to know every size beforehand, so this goes past it."""
     op = call.op
     results = call.results(call.check(operands))
-    if any(isinstance(x, jax.core.Tracer) or _device(x).platform != "cpu" for x in operands):
+    probes = [*operands, *[jnp.negative(1)] * op.effect]  # an effect cannot happen while tracing
+    if any(isinstance(x, jax.core.Tracer) or _device(x).platform != "cpu" for x in probes):
         name = next(y.name for y, info in results if y and None in info.shape)
         raise DispatchError(
             f"{call.name}: the kernel decides the size of {name}, so JAX can run it only on the "

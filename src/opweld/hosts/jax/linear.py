@@ -40,7 +40,7 @@ class Linear:
 
 
 def is_zero(tangent: Any) -> bool:
-    return isinstance(tangent, ad.Zero) or tangent.dtype == jax.dtypes.float0
+    return isinstance(tangent, ad.Zero) or jax.typeof(tangent).dtype == jax.dtypes.float0
 
 
 def _apply(*operands: Any, linear: Linear) -> _Row:

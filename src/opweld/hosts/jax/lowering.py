@@ -32,6 +32,11 @@ def install() -> None:
 def _lower(platform: str, ctx: Any, *operands: Any, call: Call) -> Sequence[Any]:
     if split := partitioning.for_compiler(call, ctx):
         return mlir.lower_fun(split, multiple_results=True)(ctx, *operands)  # type: ignore[no-any-return]
+    if call.op.effect and getattr(ctx.module_context.axis_context, "num_devices", 1) > 1:
+        raise DispatchError(
+            f"{call.name}: XLA cannot place a side effect in a program for several devices; "
+            "call it inside shard_map"
+        )
     checked = call.check(ctx.avals_in)
     inputs = list(zip(call.declared, call.infos(ctx.avals_in), strict=True))
     results = call.results(checked)

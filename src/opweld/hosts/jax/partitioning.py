@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -99,14 +100,19 @@ def bind_sharded(call: Call, operands: Sequence[Any]) -> list[Any]:
     if not sharded:
         return bind(call, operands)
     mesh = sharded[0].sharding.mesh
-    results = [NamedSharding(mesh, spec) for spec in _split(call, mesh, avals).results]
+    return list(_on_explicit_mesh(call, mesh, tuple(_split(call, mesh, avals).results))(*operands))
+
+
+@functools.lru_cache(256)
+def _on_explicit_mesh(call: Call, mesh: Any, specs: tuple[jax.P, ...]) -> Any:
+    results = [NamedSharding(mesh, spec) for spec in specs]
 
     def run(*operands: Any) -> Any:
         with jax.sharding.use_abstract_mesh(mesh):
             automatic = jax.sharding.auto_axes(lambda *xs: bind(call, xs), axes=mesh.explicit_axes)
             return automatic(*operands, out_sharding=results)
 
-    return list(jax.jit(run)(*operands))
+    return jax.jit(run)
 
 
 def for_compiler(call: Call, ctx: Any) -> Callable[..., Any] | None:

@@ -16,7 +16,7 @@ from opweld.hosts import sites
 from opweld.hosts.jax import private
 
 _targets: set[str] = set()
-_packages: set[str] = set()
+_bindings = sites.Bindings()
 _lock = threading.RLock()
 
 
@@ -29,21 +29,20 @@ def target_of(package: LoadedPackage, op: str) -> str:
     return f"opweld.{package.name}.{op}"
 
 
-def register(package: LoadedPackage, *args: Any) -> None:
+def register(package: LoadedPackage, *args: Any, latest: bool = True) -> None:
     if args:
         raise DispatchError('register("jax") takes no more arguments')
     native = _native()
     with _lock:
-        sites.bind(package, native.opweld_xla_bind)
+        _bindings.bind(package, native.opweld_xla_bind, latest=latest)
         for target in {target_of(package, op) for op in package.ops} - _targets:
             for platform in ("cpu", "CUDA"):
                 handler = jax.ffi.pycapsule(getattr(native, f"opweld_xla_{platform.lower()}"))
                 jax.ffi.register_ffi_target(target, handler, platform)
             private.allow_export(target)
             _targets.add(target)
-        _packages.add(package.name)
 
 
 def on_load(package: LoadedPackage) -> None:
-    if package.name in _packages:
+    if _bindings.knows(package):
         register(package)

@@ -27,8 +27,15 @@ def _mapped(operands: Sequence[Any], dims: Sequence[int | None], *, call: Call) 
         def one(sample: dict[int, Any]) -> list[Any]:
             return bind_sharded(call, [sample.get(i, x) for i, x in enumerate(operands)])
 
-        results = jax.lax.map(one, rows)
+        results = jax.lax.map(one, jax.tree.map(_first_dim_whole, rows))
     return results, [0] * len(results)
+
+
+def _first_dim_whole(x: Any) -> Any:
+    sharding = jax.typeof(x).sharding
+    if sharding.spec[0] is None:
+        return x
+    return jax.sharding.reshard(x, sharding.update(spec=jax.P(None, *sharding.spec[1:])))
 
 
 def _at_once(call: Call, operands: Sequence[Any], rows: dict[int, Any]) -> list[Any] | None:

@@ -15,7 +15,7 @@ from opweld.core.marshal import Memory
 from opweld.core.package import LoadedPackage
 from opweld.hosts import arguments, capsules
 from opweld.hosts.numpy import _adapter, dtype_named
-from opweld.hosts.views import make_views
+from opweld.hosts.views import make_views, narrowed
 from opweld.spec import dtypes, limits
 from opweld.spec import model as m
 from opweld.spec.types import INT
@@ -103,11 +103,8 @@ def _apply_view(function: str, args: list[Any]) -> TensorInfo:
             raise ValueError("its strides would need a copy")
         return _info(result)
     axis, start, length = args[1:]
-    size = array.shape[axis]
-    start += size * (start < 0)
-    if not 0 <= start <= start + length <= size:
-        raise IndexError(f"start {args[2]} and length {length} do not fit in size {size}")
-    return _info(array[(slice(None),) * (axis % array.ndim) + (slice(start, start + length),)])
+    part = slice(*narrowed(array.shape[axis], start, length))
+    return _info(array[(slice(None),) * (axis % array.ndim) + (part,)])
 
 
 def memory_of(array: Array) -> Memory:

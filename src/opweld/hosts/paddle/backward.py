@@ -35,9 +35,8 @@ def slots(op: m.Op) -> Slots:
     )
 
 
-def plan(text: str, order: int, described: str) -> str:
+def plan(site: sites.Site, order: int, described: str) -> str:
     """`described` is from describe_inputs in kernels.cc."""
-    site = sites.read(text)
     op, (counts, needs, *_) = site.op, site.lists
     registers = itertools.count()
     given: list[list[Any]] = [
@@ -66,7 +65,7 @@ def plan(text: str, order: int, described: str) -> str:
         found = _unpacked(program, seeded.get(i), like)
         seeds += [*arguments.tensors_in(found)] or [None] * len([*arguments.tensors_in(like)])
 
-    wanted = [i for i, needed in enumerate(needs) if needed]
+    wanted = [i for i, needed in enumerate(needs) if needed and _is_inexact(xs[i])]
     first = _gradients(program, op, checked, seeds, wanted)
     if order == 1:
         return program.text([first.get(i) for i in range(len(xs))])

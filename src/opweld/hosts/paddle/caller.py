@@ -15,7 +15,7 @@ from opweld._errors import DispatchError, Error
 from opweld.core.package import LoadedPackage
 from opweld.hosts import arguments, precision, sites
 from opweld.hosts.derivatives import Derivatives
-from opweld.hosts.paddle import graphs, native, registry, shapes, unknown
+from opweld.hosts.paddle import guards, native, registry, shapes, unknown
 from opweld.hosts.paddle.tensors import checked_tensor, dtype_name, info, normalise
 from opweld.hosts.views import make_views
 from opweld.spec import model as m
@@ -41,7 +41,7 @@ def call({args}):
 
 
 def callers(package: LoadedPackage, op: dict[str, Any]) -> tuple[Callable[..., Any], ...]:
-    registry.register(package)
+    registry.register(package, latest=False)
     caller = _Caller(package, package.ops[op["op_type"]])
     return caller.direct() or caller.call, caller.into
 
@@ -101,7 +101,7 @@ class _Caller:
         try:
             return self._call(args)
         except Error as error:
-            graphs.leave_bytecode_graph(str(error))  # eager mode may take it, or else says why not
+            guards.leave_bytecode_graph(str(error))  # eager mode may take it, or else says why not
             raise
 
     def _call(self, args: Sequence[Any]) -> Any:
@@ -117,6 +117,8 @@ class _Caller:
         site = self._site(values, [] if in_dynamic_mode() else shapes.output_types(op, checked))
         written = [value for t, value in zip(op.inputs, values, strict=False) if t.mutable]
         lists = [arguments.flatten(values[:count]), *[arguments.flatten(written)] * self._writes]
+        if self._writes:  # Paddle would refuse a parameter, after the write, even under no_grad
+            lists = [[x.detach() for x in tensors] for tensors in lists]
         try:
             results = _C_ops._run_custom_op(self._paddle_name, *lists, site)
         except Exception as error:
@@ -134,7 +136,9 @@ class _Caller:
 
     def into(self, outs: Sequence[Any], args: Sequence[Any]) -> None:
         op = self._op
-        graphs.leave_bytecode_graph(f"{self._name} writes to out")
+        guards.leave_bytecode_graph(f"{self._name} writes to out")
+        if not in_dynamic_mode():
+            raise DispatchError(f"{self._name}: in a Paddle graph it takes no out")
         with arguments.refusals(self._package.name, op.name):
             for declared, out in zip(op.outputs, outs, strict=True):
                 checked_tensor(declared, "out", out)
@@ -152,7 +156,6 @@ class _Caller:
         spare = not in_dynamic_mode()
         needs = [
             op.differentiable(declared)
-            and ("float" in dtype_name(x) or "complex" in dtype_name(x))
             and (not x.stop_gradient or (spare and self._rules.covers(declared.name)))
             for declared, value in zip(op.inputs, values, strict=False)
             for x in arguments.tensors_in(value)
@@ -161,26 +164,26 @@ class _Caller:
         return sites.site_text(self._package, op, values[count:], lists)
 
     def _check_what_paddle_changes(self, values: Sequence[Any]) -> None:
-        """Paddle hands a custom op dense copies of strided tensors, and drops unused ops."""
+        """Paddle copies a custom op's strided inputs, and its graphs drop and merge ops."""
         op = self._op
-        if self._writes:
-            graphs.leave_bytecode_graph(f"{self._name} writes in place")
-        if op.effect and not in_dynamic_mode():
+        if (op.effect or self._writes) and not in_dynamic_mode():
+            lost = "its write in place" if self._writes else "its side effect"
             raise DispatchError(
-                f"{self._name}: Paddle's graphs cannot keep an op for its side effect; call it in "
-                "eager mode, or under to_static(full_graph=False)"
+                f"{self._name}: Paddle's graphs would lose {lost}; call it in eager mode, or "
+                "under to_static(full_graph=False)"
             )
-        records = in_dynamic_mode() and paddle.is_grad_enabled()
+        records = self._writes and paddle.is_grad_enabled()
         for declared, value in zip(op.inputs, values, strict=False):
             for x in arguments.tensors_in(value):
                 # Paddle would not connect x to the tensor that is written, and say nothing.
-                if self._writes and records and not x.stop_gradient and op.differentiable(declared):
+                if records and not x.stop_gradient and op.differentiable(declared):
                     raise DispatchError(self._rules.no_rule(declared.name))
-                if (declared.mutable or declared.strict) and graphs.would_be_copied(x):
+                is_pinned = (declared.mutable or declared.strict) and in_dynamic_mode()
+                if is_pinned and not x.is_contiguous():
                     why = "is written in place" if declared.mutable else "is declared strict"
                     raise DispatchError(
                         f"{self._name}: {declared.name} {why}, and Paddle would copy it because "
-                        "it is strided, or a view in a graph"
+                        "it is not contiguous"
                     )
 
     def _autocast(self, values: list[Any]) -> None:
@@ -192,8 +195,12 @@ class _Caller:
     def _views(self, values: Sequence[Any]) -> Any:
         op, count = self._op, len(self._op.inputs)
         infos = [arguments.map_tensors(info, value) for value in values[:count]]
-        args = [*infos, *values[count:]]
-        views = make_views(self._package.name, op, args, shapes.apply_view, unknown.holds)
+        if any(-1 in x.shape for x in arguments.flatten(values[:count])):
+            raise DispatchError(
+                f"{self._name}: its outputs are views, whose rules a Paddle graph cannot check "
+                "with unknown sizes"
+            )
+        views = make_views(self._package.name, op, [*infos, *values[count:]], shapes.apply_view)
         return arguments.as_result(views)
 
 

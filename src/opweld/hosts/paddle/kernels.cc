@@ -23,6 +23,7 @@ using Planner = void (*)(const char* site, int order, const char* inputs, Failur
 Planner planner;
 
 thread_local Failure last_failure;
+thread_local bool recording;  // inside paddle.grad(create_graph=True)
 
 // Paddle turns an exception into Python's by its code.
 template <class Body>
@@ -161,6 +162,12 @@ std::shared_ptr<const Program> program_for(Context* ctx, int order) {
 template <int kOrder>
 void backward(Context* ctx) {
   reporting([&] {
+    if (kOrder == 2 && recording) {
+      CallSite::of(site_text(ctx->Attrs()))
+          ->fail(OPWELD_NO_KERNEL,
+                 "Paddle cannot take a custom op's third derivative, so the second must not have "
+                 "create_graph=True");
+    }
     const Tensors results = program_for(ctx, kOrder)->run(*ctx->AllMutableInput());
     Tensors& outputs = *ctx->AllMutableOutput();
     for (size_t i = 0; i < results.size(); ++i) {
@@ -192,6 +199,8 @@ OPWELD_EXPORT void opweld_paddle_declare(const char* name, int order, const char
   op.SetKernelFn(order == 0 ? forward : order == 1 ? backward<1> : backward<2>);
   if (order == 0) op.SetInferShapeFn(forward_shapes).SetInferDtypeFn(forward_dtypes);
 }
+
+OPWELD_EXPORT int opweld_paddle_set_recording(int on) { return std::exchange(recording, on); }
 
 OPWELD_EXPORT void opweld_paddle_set_planner(Planner function) { planner = function; }
 

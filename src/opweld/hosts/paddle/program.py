@@ -18,7 +18,7 @@ from opweld._errors import DispatchError
 from opweld.core.package import LoadedPackage
 from opweld.hosts import arguments, sites
 from opweld.hosts.paddle.tensors import dtype_number
-from opweld.hosts.views import make_views
+from opweld.hosts.views import make_views, narrowed
 from opweld.spec import model as m
 from opweld.spec.evaluate import Fault
 from opweld.spec.validate import CheckedCall
@@ -80,7 +80,7 @@ class Program:
             if function in ("+", "-", "*", "/", "matmul"):
                 return self.combine(function, *args)
             result: TensorInfo = getattr(self, function)(*args)
-        except ValueError as error:
+        except (ValueError, IndexError) as error:
             raise Fault(f"{function}: {error}") from None
         return result
 
@@ -135,11 +135,8 @@ class Program:
 
     def narrow(self, x: TensorInfo, axis: int, start: int, length: int) -> TensorInfo:
         axis = _axis(x, axis)
-        begin = start + x.shape[axis] * (start < 0)
-        if not 0 <= begin <= begin + length <= x.shape[axis]:
-            raise ValueError(f"start {start} and length {length} do not fit in {x.shape[axis]}")
         shape = [length if d == axis else size for d, size in enumerate(x.shape)]
-        return self._moved("slice", x, [axis, begin, begin + length], shape)
+        return self._moved("slice", x, [axis, *narrowed(x.shape[axis], start, length)], shape)
 
     def broadcast_to(self, x: TensorInfo, shape: Sequence[int]) -> TensorInfo:
         sizes = list(np.broadcast_to(np.broadcast_to(False, x.shape), shape).shape)

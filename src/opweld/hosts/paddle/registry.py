@@ -18,12 +18,12 @@ from opweld._errors import DispatchError, Error
 from opweld.core import abi
 from opweld.core.package import LoadedPackage
 from opweld.hosts import sites
-from opweld.hosts.paddle import backward, graphs, native
+from opweld.hosts.paddle import backward, guards, native
 from opweld.spec import model as m
 
 _X, _M, _M_OUT = "X@VECTOR", "M@VECTOR", "MOut@VECTOR"
 _declared: dict[str, tuple[int, bool, backward.Slots]] = {}
-_packages: set[str] = set()
+_bindings = sites.Bindings()
 _lock = threading.RLock()
 
 
@@ -33,25 +33,24 @@ def name_of(package: str, op: str) -> str:
     return name + "0" * name.endswith("_")
 
 
-def register(package: LoadedPackage, *args: Any) -> None:
+def register(package: LoadedPackage, *args: Any, latest: bool = True) -> None:
     if args:
         raise DispatchError('register("paddle") takes no more arguments')
     adapter = native.adapter()
     with _lock:
-        graphs.prepare()
+        guards.install()
         ops = [op for op in package.ops.values() if not op.is_view]
         new = [op for op in ops if _is_new(package.name, op)]
         adapter.opweld_paddle_set_planner(_plan)
-        sites.bind(package, adapter.opweld_paddle_bind)
+        _bindings.bind(package, adapter.opweld_paddle_bind, latest=latest)
         for op in new:
             _declare(name_of(package.name, op.name), op)
         if new:
             load_op_meta_info_and_register_op(native.path())
-        _packages.add(package.name)
 
 
 def on_load(package: LoadedPackage) -> None:
-    if package.name in _packages:
+    if _bindings.knows(package):
         register(package)
 
 
@@ -89,7 +88,7 @@ def _declare(name: str, op: m.Op) -> None:
 @c.CFUNCTYPE(None, c.c_char_p, c.c_int, c.c_char_p, c.c_void_p)  # type: ignore[untyped-decorator]
 def _plan(site: bytes, order: int, inputs: bytes, reply: int) -> None:
     try:
-        status, text = 0, backward.plan(site.decode(), order, inputs.decode())
+        status, text = 0, backward.plan(_bindings.read(site.decode()), order, inputs.decode())
     except Error as error:
         status, text = abi.NO_KERNEL, str(error)
     native.adapter().opweld_paddle_reply(reply, status, text.encode(errors="backslashreplace"))

@@ -12,8 +12,8 @@ from typing import Any
 import paddle
 from paddle.framework import in_dynamic_mode
 
+from opweld.hosts import views
 from opweld.hosts.arguments import tensors_in
-from opweld.hosts.paddle import unknown
 from opweld.hosts.paddle.tensors import dtype_number, info
 from opweld.spec import model as m
 from opweld.spec.validate import CheckedCall
@@ -59,18 +59,10 @@ def apply_view(function: str, args: list[Any]) -> TensorInfo:
         order[args[1]], order[args[2]] = order[args[2]], order[args[1]]
         return info(paddle.transpose(x, order))
     if function == "reshape":
-        sizes = _sizes(args[1])
-        if sizes.count(-1) > 1:
-            raise ValueError("a Paddle graph can reshape with only one unknown size")
-        y = paddle.reshape(x, sizes)
+        y = paddle.reshape(x, args[1])
         if in_dynamic_mode() and y.size and not y._is_shared_buffer_with(x):
             raise ValueError("its strides would need a copy")
         return info(y)
     axis, start, length = args[1:]
-    size = args[0].shape[axis]
-    begin = start + size if start < 0 else start
-    if not all(type(n) is int for n in (begin, length)):
-        raise ValueError("a Paddle graph can narrow only by known sizes")
-    if begin < 0 or length < 0 or not unknown.holds(begin + length <= size):
-        raise IndexError(f"start {start} and length {length} do not fit in size {size}")
-    return info(paddle.slice(x, [axis], [begin], [begin + length]))
+    begin, end = views.narrowed(x.shape[axis], start, length)
+    return info(paddle.slice(x, [axis], [begin], [end]))

@@ -7,12 +7,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from opweld._errors import ValidationError
+from opweld._errors import DispatchError, ValidationError
 from opweld.hosts import arguments
 from opweld.spec import model as m
+from opweld.spec.evaluate import evaluate
 from opweld.spec.validate import CheckedCall
 
 _guesses = threading.local()
+
+
+class _Undecided(Exception):
+    """An unknown size decides a rank, or which outputs there are."""
 
 
 class _Unknown:
@@ -32,7 +37,7 @@ class _Unknown:
         return False
 
     def __index__(self) -> int:
-        return int(bool(self))
+        raise _Undecided
 
     def __repr__(self) -> str:
         return "?"
@@ -47,7 +52,16 @@ def holds(condition: Any) -> bool:
 
 def check(package: str, op: m.Op, args: Sequence[Any]) -> CheckedCall:
     """Refuses what is wrong for every size. The library checks the rest at each run."""
+    try:
+        return _check(package, op, args)
+    except _Undecided:
+        raise DispatchError(
+            f"{package}.{op.name}: which outputs it has, or their ranks, depend on a size that "
+            "this Paddle graph does not know; give that size in the InputSpec"
+        ) from None
 
+
+def _check(package: str, op: m.Op, args: Sequence[Any]) -> CheckedCall:
     def attempt(op: m.Op) -> CheckedCall:
         _guesses.made = False
         return CheckedCall(package, op, args, holds)
@@ -63,4 +77,12 @@ def check(package: str, op: m.Op, args: Sequence[Any]) -> CheckedCall:
     if _guesses.made:
         for output in arguments.flatten(call.outputs):
             output.shape = [UNKNOWN] * len(output.shape)
+        _guesses.made = False
+        for declared in op.outputs:
+            if declared.condition:
+                bool(evaluate(declared.condition.tree, call.values))
+            if declared.loop:
+                evaluate(declared.loop.items.tree, call.values)
+        if _guesses.made:
+            raise _Undecided
     return call

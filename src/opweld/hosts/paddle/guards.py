@@ -1,4 +1,4 @@
-"""Where Paddle's graphs would lose a write, an effect or a second derivative."""
+"""Where Paddle would lose a write, an effect or part of a derivative, and say nothing."""
 
 from __future__ import annotations
 
@@ -11,20 +11,17 @@ import paddle
 from paddle.base import core
 
 from opweld.build.toolchain import PACKAGE
+from opweld.hosts.paddle import native
 
-# In eager mode their results share memory with their inputs, and in a graph they may not.
-_VIEWS = (
-    *("slice", "strided_slice", "index_select_strided", "as_strided", "diagonal", "tensor_unfold"),
-    *("reshape", "flatten", "squeeze", "unsqueeze", "transpose", "view_shape", "view_dtype"),
-    *("split", "expand", "real", "imag", "as_real", "as_complex"),
-)
+_CREATE_GRAPH = 4  # among the arguments that paddle.grad passes on
 
 
 @functools.cache
-def prepare() -> None:
+def install() -> None:
     # After a graph break, the bytecode tracer would follow a call into opweld's own code.
     core.eval_frame_skip_file_prefix((PACKAGE + os.sep, "<opweld "))
     core.call_vjp = functools.partial(_call_vjp, core.call_vjp)
+    core.eager.run_partial_grad = functools.partial(_run_partial_grad, core.eager.run_partial_grad)
 
 
 def _call_vjp(original: Any, op: Any, *args: Any) -> Any:
@@ -40,11 +37,14 @@ def _call_vjp(original: Any, op: Any, *args: Any) -> Any:
     return gradients
 
 
-def would_be_copied(tensor: Any) -> bool:
-    if isinstance(tensor, paddle.Tensor):
-        return not tensor.is_contiguous()
-    source = tensor.get_defining_op()
-    return source is not None and source.name().partition(".")[2] in _VIEWS
+def _run_partial_grad(original: Any, *args: Any) -> Any:
+    """Paddle records nothing of a custom op's second derivative, so a third would lack terms."""
+    tell = native.adapter().opweld_paddle_set_recording
+    before = tell(bool(args[_CREATE_GRAPH]))
+    try:
+        return original(*args)
+    finally:
+        tell(before)
 
 
 def leave_bytecode_graph(reason: str) -> None:
