@@ -88,6 +88,13 @@ def test_a_write_is_kept_or_refused(demo, zoo):
             paddle.jit.to_static(function, full_graph=True)(total, x)
 
 
+def calling(op):
+    def f(x):
+        return op(x)
+
+    return f
+
+
 def test_an_unknown_size_is_never_guessed(tmp_path):
     spec = """
         op Maybe { input x : tensor[N]  output y : tensor[N] if N > 1 }
@@ -98,10 +105,7 @@ def test_an_unknown_size_is_never_guessed(tmp_path):
     """
     lib = opweld.load(write(tmp_path, {"guesses.op": spec}))
     for op in (lib.maybe, lib.some, lib.front):
-
-        def f(x, op=op):
-            return op(x)
-
+        f = calling(op)
         with pytest.raises(Exception, match=r"graph does not know|with unknown sizes"):
             paddle.jit.to_static(f, [InputSpec([None])], full_graph=True)(paddle.ones([3]))
 

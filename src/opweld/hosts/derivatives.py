@@ -77,7 +77,8 @@ class Derivatives:
         op = self._op
         if self._needs_sizes:
             args = [values[param.name] for param in op.params]
-            values = {**values, **CheckedCall(self._package, op, args, host.holds).values}
+            unruled = replace(op, assertions=())  # the call itself answers for those
+            values = {**values, **CheckedCall(self._package, unruled, args, host.holds).values}
 
         def compute(node: e.Expr, args: list[Any]) -> Any:
             if isinstance(node, e.OpCall):
