@@ -195,7 +195,7 @@ def test_upgrading_by_name_and_by_position(native):
         ("Aged", {"aligned": False, "label": "small", "mode": "cubic"}, (), 3),
         ("Aged", {"aligned": False, "label": "small"}, (), 2),
         ("Aged", {"aligned": False, "label": "small", "axes": [2]}, (), 1),
-        ("Redone", {"size": 1}, (), 3),
+        ("Redone", {"size": 1}, (), 4),
     ],
 )
 def test_the_lowest_version_is_written(native, op, attrs, inputs, version):

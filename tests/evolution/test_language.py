@@ -77,11 +77,11 @@ def test_fmt_keeps_the_layout():
 
 
 def test_a_scalar_takes_any_number_that_a_double_holds(tmp_path, native_of):
-    spec = "op Fill { input x : tensor<float64>  output y : tensor  attr value : scalar = 9 }"
+    spec = "op Fill { input x : tensor<float64>  output y : tensor  attr value : scalar = inf }"
     lib = opweld.load(write(tmp_path, {"fills.op": spec}))
     lib.fill.kernel(lambda x, y, value: y.fill(value))
     op, x = lib._package.ops["Fill"], np.zeros(1)
-    assert lib.fill(x)[0] == 9
+    assert lib.fill(x)[0] == np.inf
     for value in (True, -3, 0.5, -(2**63), np.int32(7)):
         assert lib.fill(x, value)[0] == value
         assert codec.decode("fills", op, codec.encode("fills", op, {"value": value})) == {

@@ -19,10 +19,11 @@ struct Field {
 // As two wide stores. Lists are bound by these.
 OPWELD_INLINE inline void put(opweld_value& out, int32_t kind, int64_t integer, int64_t real_bits,
                               const void* data = nullptr) {
-  using Pair = int64_t __attribute__((vector_size(16), aligned(8), may_alias));
+  using Pair = int64_t __attribute__((vector_size(16)));
   static_assert(sizeof out == 2 * sizeof(Pair) && __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__);
-  reinterpret_cast<Pair*>(&out)[0] = Pair{kind, integer};
-  reinterpret_cast<Pair*>(&out)[1] = Pair{real_bits, int64_t(uintptr_t(data))};
+  const Pair first{kind, integer}, second{real_bits, int64_t(uintptr_t(data))};
+  memcpy(&out, &first, sizeof first);
+  memcpy(reinterpret_cast<char*>(&out) + sizeof first, &second, sizeof second);
 }
 
 class Decoder {

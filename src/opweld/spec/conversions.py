@@ -29,7 +29,7 @@ def convert(node: e.Expr, wanted: Type) -> e.Expr:
     if not wanted.optional:
         not_optional(node)
     found, wanted = node.type.required, wanted.required
-    if found == wanted or (found.kind, wanted.kind) == ("enum", "string"):
+    if found == wanted:
         return node
     match node:
         case e.ListOf(items) if wanted.kind == "list":
@@ -53,7 +53,7 @@ def convert(node: e.Expr, wanted: Type) -> e.Expr:
             return replace(node, value=float(value), type=FLOAT)
     if _widened(found) == wanted:
         return e.ToFloat(node, span=node.span, type=replace(wanted, optional=node.type.optional))
-    if found.kind == wanted.kind == "enum" and set(found.members) <= set(wanted.members):
+    if _is_wider_enum(found, wanted):
         return node
     hint = {
         ("bool", "int"): "compare it, as in n != 0",
@@ -89,6 +89,13 @@ def _settled(found: Type) -> Type:
 
 def settle(node: e.Expr) -> e.Expr:
     return convert(node, _settled(node.type))
+
+
+def _is_wider_enum(found: Type, wanted: Type) -> bool:
+    """Members are their names, so they pass as they are, in lists too."""
+    had, now = found.innermost, wanted.innermost
+    fits = now.kind == "string" or set(had.members) <= set(now.members)
+    return had.kind == "enum" and found.depth == wanted.depth and fits
 
 
 def _widened(found: Type) -> Type:

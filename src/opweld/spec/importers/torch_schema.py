@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import math
 import re
+import warnings
 from typing import Any, NamedTuple
 
 from opweld.spec.importers.draft import Arity, Draft, Imported, Unconvertible, convert
@@ -166,7 +167,8 @@ def _default(arg: _Param, text: str) -> Any:
         value = _WORDS_OF_FLOATS.get(text) or _WORDS.get(text, text)
     else:
         try:
-            value = ast.literal_eval(text)
+            with warnings.catch_warnings(action="ignore"):  # Python's, about the user's text
+                value = ast.literal_eval(text)
         except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
             value = ...
         if not _is_plain(value):
