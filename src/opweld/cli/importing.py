@@ -15,7 +15,7 @@ from opweld.spec.importers.draft import Imported, identifier
 from opweld.spec.importers.msopgen import from_msopgen
 from opweld.spec.importers.onnx_schema import from_onnx
 from opweld.spec.importers.torch_schema import from_torch, namespace_of
-from opweld.spec.read import read_source
+from opweld.spec.read import is_json, read_source
 
 
 def import_source(source: str) -> tuple[str, list[Imported]]:
@@ -36,7 +36,7 @@ def import_source(source: str) -> tuple[str, list[Imported]]:
     report.raise_if_any()
     assert text is not None
     stem = _package(os.path.splitext(os.path.basename(source))[0])
-    if not text.text.lstrip().startswith(("[", "{")):
+    if not (is_json(source) or text.text.lstrip().startswith(("[", "{"))):
         return stem, list(map(from_torch, _torch_schemas(text.text)))
     try:
         root = json_tree.parse(text)

@@ -50,7 +50,8 @@ class Guard(NamedTuple):
 
 def guard_of(package: str, op: dict[str, Any]) -> Guard:
     """For most ops it is empty. Otherwise a call pays one comparison for each mark."""
-    name, unset, lines, texts = f"{package}.{op['op_type']}", [], [], []
+    name, lines, texts = f"{package}.{op['op_type']}", [], []
+    unset: list[str] = []
 
     def text(message: str) -> str:
         texts.append(message)

@@ -123,7 +123,14 @@ def _equal(a: Any, b: Any) -> Any:
     """Unlike Python's lists, never takes a NaN as equal to itself."""
     if isinstance(a, list):
         return len(a) == len(b) and all(map(_equal, a, b))
+    if _are_jax_sizes(a, b):  # their == says False where it cannot tell; these raise instead
+        return a >= b and a <= b
     return a == b
+
+
+def _are_jax_sizes(a: Any, b: Any) -> bool:
+    others = [x for x in (a, b) if not hasattr(x, "dimension_as_value")]
+    return len(others) < 2 and all(type(x) is int for x in others)
 
 
 def _extreme(symbolic: str, better: Callable[[Any, Any], Any]) -> Callable[..., Any]:
@@ -180,7 +187,7 @@ _BINARY: dict[str, Callable[[Any, Any], Any]] = {
     "&": operator.and_,
     "|": operator.or_,
     "==": _equal,
-    "!=": lambda a, b: not _equal(a, b) if isinstance(a, list) else a != b,
+    "!=": lambda a, b: not _equal(a, b) if isinstance(a, list) or _are_jax_sizes(a, b) else a != b,
     "<": operator.lt,
     "<=": operator.le,
     ">": operator.gt,
