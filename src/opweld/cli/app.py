@@ -2,13 +2,24 @@
 
 from __future__ import annotations
 
+import importlib
 import sys
 from typing import Annotated
 
 import typer
 
 from opweld._version import __version__
-from opweld.cli import conformance, porting, projects, shipping, specs, speed, trees
+
+# A command starts sooner for importing only its own module.
+_MODULES = {
+    "projects": ("new", "build", "wheel", "flags"),
+    "specs": ("check", "lock", "fmt", "inspect", "emit", "import"),
+    "conformance": ("test",),
+    "speed": ("bench", "tune"),
+    "shipping": ("doctor",),
+    "porting": ("port",),
+    "trees": ("locate", "audit"),
+}
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -16,9 +27,6 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-
-for _group in (projects, specs, conformance, speed, shipping, porting, trees):
-    app.add_typer(_group.commands)
 
 
 def _print_version(wanted: bool) -> None:
@@ -39,4 +47,7 @@ def _options(
 def main() -> None:
     for stream in (sys.stdout, sys.stderr):  # a spec's text may not fit the terminal's encoding
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    wanted = [module for module, names in _MODULES.items() if {*sys.argv[1:2]} & {*names}]
+    for module in wanted or _MODULES:
+        app.add_typer(importlib.import_module(f"opweld.cli.{module}").commands)
     app(prog_name="opweld")
