@@ -8,7 +8,9 @@ CXX_FILES := $(shell find src/opweld -name '*.cc' -o -name '*.h' -o -name '*.cu'
 NATIVE := $(CXX_FILES) $(wildcard src/opweld/ops/*.op) \
 	$(wildcard src/opweld/spec/*.py src/opweld/emit/*.py src/opweld/build/*.py)
 
-.PHONY: setup demo test test-old-torch test-gpu lint bench clean
+BENCHMARKS ?= calls hosts onnxruntime_calls hadamard softmax rms_norm scratch conformance doctor
+
+.PHONY: setup demo test test-slow test-old-torch test-gpu lint bench clean
 
 setup: $(VENV)/.built
 
@@ -17,6 +19,9 @@ demo: setup
 
 test: setup $(VENV)/.dev
 	$(BIN)/python -m pytest -n auto --dist loadfile
+
+test-slow: setup $(VENV)/.dev
+	$(BIN)/python -m pytest -m slow
 
 # The same native code under another torch. PyPI's builds include CUDA: several gigabytes.
 test-old-torch: setup $(OLD)/.dev
@@ -35,9 +40,7 @@ lint: $(VENV)/.dev
 
 bench: setup $(VENV)/.dev
 	$(PIP) -r benchmarks/requirements.txt
-	$(BIN)/python benchmarks/calls.py
-	$(BIN)/python benchmarks/hadamard.py
-	$(BIN)/python benchmarks/rms_norm.py
+	for name in $(BENCHMARKS); do $(BIN)/python benchmarks/$$name.py || exit; done
 
 clean:
 	rm -rf $(VENV) $(OLD) dist

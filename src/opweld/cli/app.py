@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import importlib
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from opweld._version import __version__
 
@@ -21,7 +22,22 @@ _MODULES = {
     "trees": ("locate", "audit"),
 }
 
+
+class _Commands(TyperGroup):
+    def list_commands(self, ctx: Any) -> list[str]:
+        return [name for names in _MODULES.values() for name in names]
+
+    def get_command(self, ctx: Any, cmd_name: str) -> Any:
+        wanted = [module for module, names in _MODULES.items() if cmd_name in names]
+        for module in wanted or _MODULES:  # all, to suggest a near name
+            plain = typer.Typer(rich_markup_mode=None)
+            plain.add_typer(importlib.import_module(f"opweld.cli.{module}").commands)
+            self.commands.update(typer.main.get_group(plain).commands)
+        return self.commands.get(cmd_name)
+
+
 app = typer.Typer(
+    cls=_Commands,
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -47,7 +63,4 @@ def _options(
 def main() -> None:
     for stream in (sys.stdout, sys.stderr):  # a spec's text may not fit the terminal's encoding
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    wanted = [module for module, names in _MODULES.items() if {*sys.argv[1:2]} & {*names}]
-    for module in wanted or _MODULES:
-        app.add_typer(importlib.import_module(f"opweld.cli.{module}").commands)
     app(prog_name="opweld")
