@@ -24,7 +24,7 @@ _errors = module("setuptools.errors")
 _PADDLE = os.path.dirname(paddle.__file__)
 _INCLUDE = os.path.join(HERE, "include")
 _TORCH_LIBRARIES = ("c10", "c10_cuda", "torch", "torch_cpu", "torch_cuda", "torch_python")
-_NVCC_FLAGS = ["--expt-relaxed-constexpr", "-Xcompiler", "-fPIC,-fvisibility=hidden"]
+_NVCC_FLAGS = ["--expt-relaxed-constexpr", "-Xcompiler", "-fPIC"]
 
 
 @provide("utils.cpp_extension.include_paths")
@@ -147,6 +147,7 @@ class BuildExtension(_build_ext):  # type: ignore[misc,valid-type]
         extension.libraries = [x for x in extension.libraries if x not in _TORCH_LIBRARIES]
         extension.extra_link_args = [
             *extension.extra_link_args,
+            "-Wl,-Bsymbolic-functions",  # Paddle exports members of its own at::Tensor
             *("-Wl,--no-as-needed", os.path.join(_PADDLE, "base", "libpaddle.so")),
             f"-Wl,-rpath,$ORIGIN/{'../' * extension.name.count('.')}paddle/base",
         ]
@@ -178,7 +179,7 @@ class BuildExtension(_build_ext):  # type: ignore[misc,valid-type]
                 command = [*c_compiler, *(flag for flag in flags if "++" not in flag)]
             else:
                 flags = _flags(extension.extra_compile_args, "cxx")
-                command = [*cxx, "-w", "-fvisibility=hidden", *forced, *flags]
+                command = [*cxx, "-w", *forced, *flags]
             command += [*shared, "-c", source, "-o", target]
             print(shlex.join(command), flush=True)
             if subprocess.run(command).returncode:

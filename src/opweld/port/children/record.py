@@ -201,7 +201,8 @@ def drive(job: dict[str, Any]) -> None:
 
 
 def main() -> None:
-    with open(sys.argv[1]) as file:
+    job_file, result_file = sys.argv[1:]
+    with open(job_file) as file:
         job = json.load(file)
     root = os.getcwd() + os.sep
     before = set(torch._C._dispatch_get_all_op_names())
@@ -223,7 +224,7 @@ def main() -> None:
     finally:
         sys.setprofile(None)
         found = {target: list(outlines.values()) for target, outlines in calls.items()}
-        with open(sys.argv[2], "wb") as output:
+        with open(result_file, "wb") as output:
             pickle.dump({"targets": targets, "calls": found, "absent": sorted(set(absent))}, output)
 
 
