@@ -13,12 +13,13 @@ RUNS = 3
 
 
 def seconds(cache):
+    """By the clock, and of CPU in all of its processes."""
     command = [sys.executable, "-m", "opweld", "test", RESCALE, "--host", "numpy"]
-    started = time.perf_counter()
+    started, used = time.perf_counter(), sum(os.times()[2:4])
     subprocess.run(
         command, env={**os.environ, "OPWELD_CACHE_DIR": cache}, check=True, capture_output=True
     )
-    return time.perf_counter() - started
+    return time.perf_counter() - started, sum(os.times()[2:4]) - used
 
 
 def main():
@@ -26,10 +27,12 @@ def main():
     for _ in range(RUNS):
         with tempfile.TemporaryDirectory() as cache:
             pairs.append((seconds(cache), seconds(cache)))
-    cold, warm = map(statistics.median, zip(*pairs, strict=True))
-    print("| `opweld test examples/rescale --host numpy` | Seconds |\n|---|---|")
-    print(f"| With the build for every instruction set | {cold:.1f} |")
-    print(f"| Already built | {warm:.1f} |")
+    print("| `opweld test examples/rescale --host numpy` | Clock | CPU |\n|---|---|---|")
+    for what, runs in zip(
+        ("With the build", "Already built"), zip(*pairs, strict=True), strict=True
+    ):
+        clock, cpu = map(statistics.median, zip(*runs, strict=True))
+        print(f"| {what} | {clock:.1f} s | {cpu:.1f} s |")
 
 
 if __name__ == "__main__":

@@ -144,7 +144,10 @@ class Session:
                     if not (call := self._call(op, trial := planner.filled(case, plain=True))):
                         break
                     outcome = self._examine(call, tally, skipped)
-                    if outcome.reference_seconds > 4 * _QUICK:
+                    if outcome.reference_seconds > 4 * _QUICK and elements != RUNGS[-1]:
+                        self.report.skip(
+                            op.name, "reference", "it is too slow for the largest calls"
+                        )
                         skipped.add("reference")
                     if outcome.seconds > _QUICK and elements != RUNGS[-1]:
                         tally.slow = True
