@@ -35,7 +35,7 @@ def zeros(like: Any, shape: Sequence[Any], dtype: torch.dtype) -> Any:
 
 def run_on_whole(_class: type, call: Any, _types: Any, args: Sequence[Any], _kwargs: Any) -> Any:
     """A rule for an op whose only tensor is its first argument."""
-    return _replicated(call(args[0].full_tensor(), *args[1:]), args[0].device_mesh)
+    return _replicated(call(args[0].detach().full_tensor(), *args[1:]), args[0].device_mesh)
 
 
 def run(entry: Entry, args: list[Any]) -> Any:
@@ -49,7 +49,7 @@ def run(entry: Entry, args: list[Any]) -> Any:
 
     def local(position: int) -> Any:
         x, wanted = row[position][1], tuple(_of_input(f, position) for f in chosen)
-        moved = x if x.placements == wanted else x.redistribute(mesh, wanted)
+        moved = x if x.placements == wanted else x.detach().redistribute(mesh, wanted)
         return moved.to_local()
 
     parts = map(local, range(len(row)))
@@ -96,7 +96,7 @@ def _on_mesh(entry: Entry, declared: m.Tensor, x: Any, mesh: Any) -> Any:
             f"{entry.name}: {declared.name} must be a DTensor, as another input is, "
             "got a plain tensor"
         )
-    return _replicated(x, mesh)
+    return _replicated(x.detach(), mesh)
 
 
 def _of_input(factor: sharding.Factor | None, position: int) -> Any:
