@@ -142,6 +142,13 @@ def test_calls_queued_far_ahead_do_not_take_all_the_memory(lib):
             host.submit(lib, "Staged", X, 1.0, 2**31, "well")
 
 
+def test_a_huge_block_goes_back_with_no_later_call(lib):
+    stream, before = gpu.Stream(), gpu.driver.emulator_allocated() or 0
+    with gpu.Stream().capture():  # which it must not spoil
+        assert stream.call(lib, "Staged", X, 2.0, 257 * MIB, "well")[-1] == 198
+    assert (gpu.driver.emulator_allocated() or 0) == before
+
+
 @pytest.mark.parametrize("own_scratch", [False, True])
 def test_a_replayed_graph_equals_eager_calls(lib, own_scratch):
     stream = gpu.Stream(own_scratch=own_scratch)

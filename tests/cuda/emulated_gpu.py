@@ -9,7 +9,7 @@ from opweld.core import abi, marshal
 from opweld.core.binding import ERRORS, last_error, runtime
 
 driver = c.CDLL("libcuda.so.1")
-for name in ("allocate", "stream", "end_capture"):
+for name in ("allocate", "allocated", "stream", "end_capture"):
     getattr(driver, f"emulator_{name}").restype = c.c_void_p
 driver.emulator_fault.restype = c.c_char_p
 OPTIONS = ("shared_limit", "last_blocks", "profile", "dropped_barrier")

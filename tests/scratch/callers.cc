@@ -29,5 +29,5 @@ int main(int, char** argv) {
   for (std::thread& thread : threads) thread.join();
   opweld_scratch_counts counts{sizeof counts};
   opweld_scratch_stats({OPWELD_DEVICE_CPU, 0}, &counts);
-  printf("%d %d\n", int(counts.allocations), int(counts.in_use));
+  printf("%d %d\n", counts.allocations >= 4 * 100, int(counts.in_use));
 }

@@ -38,6 +38,17 @@ def test_blocks_are_aligned_and_apart(take, size):
     assert np.diff(addresses).min() >= max(size, 1)
 
 
+@pytest.mark.parametrize("size", [0, 129, 1024, 5000, 8192])
+def test_small_requests_share_blocks(take, size):
+    before = scratch_stats()["allocations"]
+    addresses = np.sort(take(X, size, 600)[:, 0])
+    assert (addresses % 64 == 0).all()
+    assert np.diff(addresses).min() >= max(size, 1)
+    assert (addresses % 2**16 + size <= 2**16).all()  # none runs past the end of its block
+    assert scratch_stats()["allocations"] - before <= 300
+    assert scratch_stats()["in_use"] == 0
+
+
 def test_memory_is_merged_reused_and_counted(take):
     before = scratch_stats(trim=True)
     assert (before["reserved"], before["in_use"]) == (0, 0)
@@ -127,12 +138,12 @@ def test_fork_while_another_thread_allocates(take):
 import os, signal, threading
 def churn():
     while True:
-        take(1, 20000)
+        take(10000, 2000)
 threading.Thread(target=churn, daemon=True).start()
 for _ in range(40):
     if (child := os.fork()) == 0:
         signal.alarm(20)
-        os._exit(take(10, 3).shape != (3, 2) or scratch_stats()["allocations"] < 3)
+        os._exit(take(10000, 3).shape != (3, 2) or scratch_stats()["allocations"] < 3)
     assert os.waitpid(child, 0)[1] == 0
 print("done", flush=True)
 os._exit(0)
@@ -159,4 +170,4 @@ def test_the_pool_is_clean_under_thread_sanitizer(tmp_path):
 def test_whole_calls_are_clean_under_thread_sanitizer(tmp_path):
     sources = HERE / "callers.cc", *CORE.glob("*.cc")
     library = opweld.load(HERE / "project")._package.module.path
-    assert under_thread_sanitizer(tmp_path / "callers", sources, library) == [4 * 100 * 16, 0]
+    assert under_thread_sanitizer(tmp_path / "callers", sources, library) == [1, 0]

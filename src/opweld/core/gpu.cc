@@ -127,6 +127,7 @@ void Gpu::fill(void* data, unsigned char byte, size_t bytes) const {
 }
 
 void Gpu::read(const void* data, size_t bytes, void* to) const {
+  const RelaxedCapture relaxed;
   check(driver().cuMemcpyDtoHAsync_v2(to, DevicePointer(data), bytes, stream_), "read memory");
   synchronise();
 }
@@ -163,12 +164,14 @@ bool Gpu::notify(void (*done)(void*), void* argument) const noexcept {
   return loaded().cuLaunchHostFunc(stream_, done, argument) == 0;
 }
 
-void* Gpu::allocate_in_graph(size_t bytes) const {
+void* Gpu::allocate_on_stream(size_t bytes) const {
+  const RelaxedCapture relaxed;
   DevicePointer data;
   return driver().cuMemAllocAsync(&data, bytes, stream_) ? nullptr : reinterpret_cast<void*>(data);
 }
 
-void Gpu::free_in_graph(void* data) const noexcept {
+void Gpu::free_on_stream(void* data) const noexcept {
+  const RelaxedCapture relaxed;
   loaded().cuMemFreeAsync(DevicePointer(data), stream_);
 }
 

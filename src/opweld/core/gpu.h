@@ -36,9 +36,10 @@ class Gpu {
   // Calls `done` on one of the driver's threads when the work so far has ended. False if it won't.
   bool notify(void (*done)(void*), void* argument) const noexcept;
 
-  // Memory that the graph being captured owns, and gets anew on each replay. Null if there is none.
-  void* allocate_in_graph(size_t bytes) const;
-  void free_in_graph(void* data) const noexcept;
+  // Memory that the driver hands out and takes back in the stream's order. A graph being captured
+  // owns it, and gets it anew on each replay. Null if there is none, or the card cannot do this.
+  void* allocate_on_stream(size_t bytes) const;
+  void free_on_stream(void* data) const noexcept;
 
   // On the current device. Neither disturbs a capture on another thread.
   static void* allocate(size_t bytes);

@@ -17,6 +17,8 @@ namespace opweld::core {
 namespace {
 
 constexpr size_t kAlignment = 64, kGuard = 256, kHugePage = size_t(2) << 20;
+// A piece is two cache lines or a multiple, since the CPU fetches them in pairs.
+constexpr size_t kSlab = 64 << 10, kLargestPiece = kSlab / 8, kPieceStep = 128;
 constexpr unsigned char kGuardByte = 0xa5, kPoisonByte = 0xff;  // the poison is NaN, or -1
 
 struct Settings {
@@ -131,10 +133,29 @@ void* Scratch::take(size_t bytes) {
 
 void* Scratch::take_unguarded(size_t bytes) {
   if (!on_cpu()) return take_on_gpu(std::max<size_t>(bytes, 1));
-  if (!__asan_init) return keep(cpu_pool.take(bytes, op_));
+  if (!__asan_init) {
+    // Under a limit, or to be named in a report of leaks, a call holds no more than it asked for.
+    const bool shares = bytes <= kLargestPiece && !settings.limit && !settings.debug;
+    return shares ? take_small(bytes) : keep(cpu_pool.take(bytes, op_));
+  }
   void* data;  // AddressSanitizer sees overruns only of what malloc gave
   const bool failed = bytes > cpu_pool.limit() || posix_memalign(&data, kAlignment, bytes);
   return failed ? nullptr : note(Note::kFromMalloc, data, bytes);
+}
+
+// All of a call's memory goes back at once, so small pieces are simply cut from one block.
+void* Scratch::take_small(size_t bytes) {
+  bytes = (std::max<size_t>(bytes, 1) + kPieceStep - 1) & -kPieceStep;
+  char* rest = slab_rest_.load(std::memory_order_acquire);
+  while (bytes <= -uintptr_t(rest) % kSlab) {  // a slab ends at the next multiple of its size
+    if (slab_rest_.compare_exchange_weak(rest, rest + bytes, std::memory_order_acquire))
+      return rest;
+  }
+  char* slab = static_cast<char*>(keep(cpu_pool.take(kSlab, op_)));
+  // Threads that race here each take a slab, and all but one stay nearly empty.
+  if (slab && uintptr_t(slab) % kSlab == 0)
+    slab_rest_.store(slab + bytes, std::memory_order_release);
+  return slab;
 }
 
 void* Scratch::take_on_gpu(size_t bytes) {
@@ -144,7 +165,12 @@ void* Scratch::take_on_gpu(size_t bytes) {
     return data;
   }
   // A graph is replayed long after the pool would have given the block to someone else.
-  if (gpu_.is_capturing()) return note(Note::kInGraph, gpu_.allocate_in_graph(bytes), bytes);
+  if (gpu_.is_capturing()) return note(Note::kOnStream, gpu_.allocate_on_stream(bytes), bytes);
+  // The pool would not keep such a block, but it could free it only in some later call, and by
+  // waiting for the whole device. Until then the host would be short of that memory.
+  if (bytes > Pool::kMostIdle && !settings.limit) {
+    if (void* data = note(Note::kOnStream, gpu_.allocate_on_stream(bytes), bytes)) return data;
+  }
 
   // Calls can be queued far ahead of the GPU, each with blocks of its own. Waiting bounds that.
   Pool& pool = pool_of(device_);
@@ -199,7 +225,7 @@ void Scratch::end() noexcept {
   for (Note* next = notes_; const std::unique_ptr<Note> note{next};) {
     next = note->next;
     if (note->kind == Note::kFromMalloc) std::free(note->data);
-    if (note->kind == Note::kInGraph) gpu_.free_in_graph(note->data);
+    if (note->kind == Note::kOnStream) gpu_.free_on_stream(note->data);
     // So that a pointer which outlives the call reads nothing that looks right.
     if (note->kind == Note::kGuarded && on_cpu()) memset(note->data, kPoisonByte, note->bytes);
   }

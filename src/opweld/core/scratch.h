@@ -32,13 +32,14 @@ class Scratch {
 
  private:
   struct Note {
-    enum Kind { kGuarded, kFromMalloc, kInGraph } kind;
+    enum Kind { kGuarded, kFromMalloc, kOnStream } kind;
     char* data;
     size_t bytes;
     Note* next;
   };
 
   void* take_unguarded(size_t bytes);
+  void* take_small(size_t bytes);
   void* take_on_gpu(size_t bytes);
   void* keep(Pool::Block* block);
   void* note(Note::Kind kind, void* data, size_t bytes);
@@ -57,6 +58,7 @@ class Scratch {
   const Gpu& gpu_;
   std::atomic<Pool::Block*> blocks_{nullptr};
   std::atomic<Note*> notes_{nullptr};
+  std::atomic<char*> slab_rest_{nullptr};  // where the unused part of the newest slab begins
 };
 
 }  // namespace opweld::core

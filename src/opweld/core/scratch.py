@@ -8,7 +8,8 @@ def scratch_stats(device: str = "cpu", *, trim: bool = False) -> dict[str, int]:
 
     In bytes: `in_use`, the part of it that is `pending` on a stream, its `peak`, what is `reserved`
     from the system, and the `limit` on that. `allocations` counts the blocks that were given out,
-    and `reservations` the times that the system was asked. `trim` first returns unused memory.
+    one of which may serve many small requests, and `reservations` the times that the system was
+    asked. `trim` first returns unused memory.
     """
     import ctypes as c
     import re

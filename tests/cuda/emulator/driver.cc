@@ -152,6 +152,11 @@ Work* emulator_end_capture(CUstream_st* stream) {
   return --captures, std::exchange(stream->graph, nullptr);
 }
 void emulator_replay(Work* graph) { run(*graph); }
+size_t emulator_allocated() {
+  size_t total = 0;
+  for (const auto& entry : allocations) total += entry.second.bytes;
+  return total;
+}
 int emulator_current() { return current.empty() ? -1 : current.back()->device; }
 void emulator_set_current(int device) { current.assign(device >= 0, contexts + (device > 0)); }
 const char* emulator_fault() { return (fault_told = std::exchange(first_fault, "")).c_str(); }
@@ -210,8 +215,11 @@ unsigned cuMemFree_v2(DevicePointer data) {
   return emulator_free(reinterpret_cast<char*>(data)), kOk;
 }
 
-// In a graph, the memory exists only between these two.
+// The memory exists only between these two.
 unsigned cuMemAllocAsync(DevicePointer* out, size_t bytes, CUstream_st* stream) {
+  if (!usable(stream)) return kWrongContext;
+  if (!usable(stream)->graph && spoils_a_capture()) return kInCapture;
+  if (bytes > size_t(1) << 30) return kNoMemory;
   char* data = emulator_allocate(emulator_current(), bytes);
   const Allocation made = allocations.extract(data).mapped();
   *out = DevicePointer(data);
