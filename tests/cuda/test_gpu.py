@@ -71,6 +71,29 @@ def test_pitfalls(torch):
         np.testing.assert_array_equal(download(opweld.ops.softmax(upload(torch, x))), y)
 
 
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.filterwarnings("ignore:invalid value encountered in cast")  # signalling NaNs
+def test_every_half_precision_number(torch, dtype):
+    """The card has instructions of its own for these conversions."""
+    x = np.arange(2**16, dtype="u2").view(dtype)
+    for scale in (1.0, 1.5, 2**-9, 1 / 3):
+        found = download(opweld.ops.rescale(upload(torch, x), scale))
+        np.testing.assert_array_equal(found.astype("f4"), opweld.ops.rescale(x, scale).astype("f4"))
+
+
+def test_more_elements_than_32_bits_count(torch):
+    if torch.cuda.mem_get_info()[0] < 13 * 2**30:
+        pytest.skip("needs 13 GiB")
+    x = torch.ones(2**21 + 1, 1024, dtype=torch.float16, device="cuda")
+    x[-1] = 2
+    assert opweld.ops.softmax(x)[-1].tolist() == [1 / 1024] * 1024
+    assert opweld.ops.rescale(x, 3.0)[-1].tolist() == [6] * 1024
+    assert opweld.ops.hadamard(x)[-1].tolist() == [2048] + [0] * 1023
+    assert opweld.ops.hadamard(x[:, :1000])[-1, 0].item() == 2000  # copied, then padded
+    del x
+    torch.cuda.empty_cache()
+
+
 def test_the_current_stream_and_graph_replay(torch):
     x = torch.randn(WIDE[::-1], device="cuda").T
     expected = opweld.ops.hadamard(x)
