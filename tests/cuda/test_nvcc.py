@@ -12,7 +12,7 @@ import pytest
 from support import EXAMPLES, ROOT, need, opweld_command, python, run, write
 
 import opweld
-from opweld.build import toolchain
+from opweld.build import native, toolchain
 from opweld.build.cache import build_key
 from opweld.build.project import find_project
 from opweld.core import abi, marshal
@@ -81,7 +81,8 @@ def test_a_shipped_library_runs_with_no_driver(project, tmp_path):
         assert re.fullmatch(r"demo\.Rescale: CUDA error: .*the driver is missing, .*", error)
 
 
-def test_host_code_calls_into_a_cu_file_and_headers_are_watched(tmp_path):
+def test_host_code_calls_into_a_cu_file_and_headers_are_watched(tmp_path, monkeypatch):
+    monkeypatch.setenv("OPWELD_CUDA_ARCHS", "80")  # one is quicker
     folder = shutil.copytree(HERE / "project", tmp_path / "a b é")
     source = (folder / "device.cu").read_text()
     write(folder, {"device.cu": '#include "more.cuh"\n' + source, "more.cuh": ""})
@@ -118,12 +119,59 @@ def test_without_nvcc(project, monkeypatch):
     with pytest.warns(UserWarning, match=r"nvcc was not found, so the \.cu files of .* left out"):
         library = opweld.load(project)
     assert library.rescale(np.ones(1), 3.0) == 3
-    assert "only where nvcc is found" in call_on_gpu(library, "Rescale", 1.0, 0.0, "linear")
+    assert "again with OPWELD_CUDA=1" in call_on_gpu(library, "Rescale", 1.0, 0.0, "linear")
     monkeypatch.setenv("OPWELD_CUDA", "0")
     assert opweld.load(project) is library
     (project / "rescale.cc").unlink()
     with pytest.raises(opweld.BuildError, match=r"has only \.cu sources"):
         opweld.load(project)
+
+
+@pytest.fixture
+def fussy_nvcc(tmp_path, monkeypatch):
+    """One that refuses the host's compiler, and shows its arguments."""
+    script = """#!/bin/sh
+    [ "$1" = --version ] && echo "Cuda compilation tools, release $RELEASE, V$RELEASE.1" && exit
+    echo "#error -- unsupported GNU version! $*" >&2; exit 1
+    """
+    (write(tmp_path, {"nvcc": script}) / "nvcc").chmod(0o755)
+    monkeypatch.setenv("CUDACXX", str(tmp_path / "nvcc"))
+    for name in ("CXX", "NVCC_CCBIN", "NVCC_PREPEND_FLAGS", "OPWELD_CUDA_ARCHS"):
+        monkeypatch.delenv(name, raising=False)
+
+
+@pytest.mark.parametrize(
+    ("environment", "codes", "host"),
+    [
+        ({"RELEASE": "12.0"}, "sm_75 sm_80 sm_90 compute_90", []),
+        ({"RELEASE": "11.5", "CXX": "g++"}, "sm_75 sm_80 compute_80", ["g++"]),
+        ({"OPWELD_CUDA_ARCHS": "90a", "CXX": "g++", "NVCC_CCBIN": "g++-9"}, "sm_90a", ["g++-9"]),
+        (
+            {"OPWELD_CUDA_ARCHS": "90a", "CXX": "g++", "NVCC_PREPEND_FLAGS": "-ccbin=a"},
+            "sm_90a",
+            [],
+        ),
+    ],
+)
+def test_the_cards_and_the_host_compiler(
+    project, fussy_nvcc, monkeypatch, environment, codes, host
+):
+    for name, value in environment.items():
+        monkeypatch.setenv(name, value)
+    with pytest.raises(opweld.BuildError, match="name an older compiler for nvcc") as raised:
+        opweld.load(project)
+    assert re.findall(r",code=(\w+)", str(raised.value)) == codes.split()
+    assert [Path(p).name for p in re.findall(r"-ccbin (\S+)", str(raised.value))] == host
+
+
+def test_opweld_installs_beside_an_nvcc_that_fails(project, fussy_nvcc, monkeypatch, capsys):
+    folder = project.rename(project.with_name("ops")).parent
+    monkeypatch.setattr(native, "_SOURCE", folder)
+    with pytest.raises(opweld.BuildError, match="unsupported GNU version"):
+        native.build_ops(folder / "out")
+    monkeypatch.delenv("OPWELD_CUDA")
+    assert backends(opweld.load(native.build_ops(folder / "out"))) == [("Rescale", "CPU")] * 2
+    assert re.search(r"(?s)unsupported GNU.*without their CUDA kernels", capsys.readouterr().err)
 
 
 def test_what_steers_nvcc_is_in_the_key_of_cuda_projects_only(project, monkeypatch):

@@ -40,7 +40,13 @@ SECTIONS {{
 
 
 def build_library(
-    project: Project, package: m.Package, only_isa: str | None, folder: Path, build_id: str
+    project: Project,
+    package: m.Package,
+    only_isa: str | None,
+    folder: Path,
+    build_id: str,
+    *,
+    cuda: bool = True,
 ) -> tuple[Path, list[str]]:
     """Writes the generated code to `folder` and builds in its subfolder `objects`.
 
@@ -57,7 +63,7 @@ def build_library(
     isas = (only_isa,) if only_isa else compiler.isas
     work = folder / "objects"
     sources = [path for path in project.sources if path not in project.cuda_sources]
-    nvcc_path = find_nvcc() if project.cuda_sources else None
+    nvcc_path = find_nvcc() if cuda and project.cuda_sources else None
     nvcc = Nvcc(nvcc_path, compiler, settings, work) if nvcc_path else None
     if not sources and not nvcc:
         raise SetupError(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import sysconfig
 import tempfile
@@ -9,12 +10,13 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
+from opweld._errors import BuildError
 from opweld._version import __version__
 from opweld.build import isa
 from opweld.build.compiler import Compiler, in_parallel
 from opweld.build.library import build_library
 from opweld.build.project import find_project
-from opweld.build.toolchain import PACKAGE
+from opweld.build.toolchain import PACKAGE, find_nvcc
 from opweld.spec.read import read_package
 
 _SOURCE = Path(PACKAGE)
@@ -49,11 +51,27 @@ def build_core(destination: Path) -> Path:
 
 
 def build_ops(destination: Path) -> Path:
+    """An nvcc that merely happens to be there must not keep anyone from installing opweld."""
+    if not find_nvcc() or os.environ.get("OPWELD_CUDA") == "1":
+        return _build_ops(destination, cuda=True)
+    try:
+        return _build_ops(destination, cuda=True)
+    except BuildError as error:
+        library = _build_ops(destination, cuda=False)
+        print(
+            f"{error}\nwarning: opweld's built-in ops were built without their CUDA kernels; "
+            "OPWELD_CUDA=1 makes this an error",
+            file=sys.stderr,
+        )
+        return library
+
+
+def _build_ops(destination: Path, *, cuda: bool) -> Path:
     project = find_project(str(_SOURCE / "ops"))
     with _scratch_beside(destination / "ops") as work:
         Path(work, "objects").mkdir()
         library, _ = build_library(
-            project, read_package(project.specs), None, Path(work), __version__
+            project, read_package(project.specs), None, Path(work), __version__, cuda=cuda
         )
         return library.replace(destination / "ops" / library.name)
 

@@ -15,7 +15,9 @@ from opweld.build.compiler import Compiler
 from opweld.build.project import Settings
 from opweld.build.toolchain import INCLUDE
 
-_DEFAULT_ARCHS = ("80",)
+# With the first nvcc that knows each. Machine code runs on any driver of nvcc's major version, but
+# PTX needs one as new as nvcc itself, which many machines lack.
+_DEFAULT_ARCHS = {"75": (10, 0), "80": (11, 0), "90": (11, 8)}
 _ARCH = re.compile(r"([1-9][0-9]{1,2})[af]?")
 _COMMON = (
     *("-std=c++17", "-O3", "-DOPWELD_WITH_CUDA=1"),
@@ -25,13 +27,15 @@ _COMMON = (
 _HOST = ("-fPIC", "-fvisibility=hidden", "-fno-math-errno", "-ffp-contract=off")
 # nvcc splits its options at commas, and hands its paths to a shell.
 _UNSAFE = re.compile(r'[,$`"\\\n]')
+_NAMES_HOST = re.compile(r"(^|\s)(-ccbin|--compiler-bindir)")
 _WAY_OUT = "OPWELD_CUDA=0 builds without the .cu files"
 
 
 class Nvcc:
     def __init__(self, path: str, compiler: Compiler, settings: Settings, work: Path) -> None:
         self._compiler = compiler
-        archs = _archs(settings)
+        version = re.search(r"release (\d+)\.(\d+).*", compiler.run([path, "--version"], "nvcc"))
+        archs = _archs(settings, (int(version[1]), int(version[2])) if version else None)
         self.flags = [*_COMMON, *_code_flags(archs), *_host_flags(compiler, settings)]
         (work / "macros.h").write_bytes(os.fsencode("".join(_macros(settings.flags))))
         self.flags += ["-include", _safe(str(work / "macros.h"))]
@@ -39,7 +43,6 @@ class Nvcc:
             self.flags += ["-I", _safe(folder)]
         self.flags += settings.cuda_flags
         self._path = path
-        version = re.search(r"release .*", compiler.run([path, "--version"], "nvcc"))
         self.stamp = {
             "compiler": f"nvcc {version[0]}" if version else "nvcc",
             "archs": archs,
@@ -66,13 +69,16 @@ class Nvcc:
         try:
             self._compiler.run(command, f"compiling {os.path.basename(source)}")
         except BuildError as error:
-            raise type(error)(f"{error}\n({_WAY_OUT})") from None
+            too_new = re.search(r"unsupported (GNU|clang) version", str(error))
+            advice = "name an older compiler for nvcc, as in NVCC_CCBIN=g++-12; " if too_new else ""
+            raise type(error)(f"{error}\n({advice}{_WAY_OUT})") from None
         return self._compiler.prerequisites(listing)
 
 
-def _archs(settings: Settings) -> list[str]:
+def _archs(settings: Settings, release: tuple[int, int] | None) -> list[str]:
     chosen = os.environ.get("OPWELD_CUDA_ARCHS", "").replace(",", " ").replace(";", " ").split()
-    archs = chosen or settings.cuda_archs or _DEFAULT_ARCHS
+    known = [arch for arch, first in _DEFAULT_ARCHS.items() if not release or first <= release]
+    archs = chosen or settings.cuda_archs or known
     for arch in archs:
         if not _ARCH.fullmatch(arch):
             raise (SetupError if chosen else BuildError)(
@@ -92,11 +98,15 @@ def _code_flags(archs: Sequence[str]) -> list[str]:
 def _host_flags(compiler: Compiler, settings: Settings) -> list[str]:
     """The host code is built once, so it must run on every CPU."""
     flags = ["-Xcompiler", ",".join([*_HOST, *isa.FLAGS[compiler.isas[-1]]])]
-    chosen = os.environ.get("NVCC_CCBIN") or any(
-        flag.startswith(("-ccbin", "--compiler-bindir")) for flag in settings.cuda_flags
-    )
-    if len(compiler.command) == 1 and not chosen:
-        flags += ["-ccbin", _safe(compiler.command[0])]
+    added = [os.environ.get(f"NVCC_{where}_FLAGS", "") for where in ("PREPEND", "APPEND")]
+    if any(map(_NAMES_HOST.search, [*settings.cuda_flags, *added])):
+        return flags
+    if chosen := os.environ.get("NVCC_CCBIN"):  # an older nvcc does not read it
+        return [*flags, "-ccbin", _safe(chosen)]
+    # Left alone, nvcc finds a GCC. Distributions arrange for that to be one that it accepts.
+    is_special = os.environ.get("CXX", "").strip() or "clang" in compiler.version
+    if is_special and len(compiler.command) == 1:
+        return [*flags, "-ccbin", _safe(compiler.command[0])]
     return flags
 
 

@@ -94,8 +94,10 @@ Text describe_miss(const opweld_function& function, int32_t backend, int32_t lay
   if (kernels.empty())
     out << "; the op has none: add one with OPWELD_KERNEL, or in Python with .kernel()";
   const auto on_gpu = [](const Kernel& k) { return k.abi->backend == OPWELD_DEVICE_CUDA; };
-  if (backend == OPWELD_DEVICE_CUDA && std::none_of(kernels.begin(), kernels.end(), on_gpu))
-    out << "; .cu files are built only where nvcc is found and OPWELD_CUDA is not 0";
+  if (backend == OPWELD_DEVICE_CUDA && std::none_of(kernels.begin(), kernels.end(), on_gpu)) {
+    out << "; if it has .cu files, they were left out: build or install it again with "
+           "OPWELD_CUDA=1, which says why";
+  }
   return out;
 }
 
