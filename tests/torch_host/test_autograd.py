@@ -297,3 +297,11 @@ def test_nondeterministic_ops_obey_torchs_switch(zoo):
             assert torch.ops.zoo.histogram(x, 2).tolist() == [0, 1]
     finally:
         torch.use_deterministic_algorithms(False)
+
+
+def test_a_seed_is_made_on_the_device_of_the_tensors(zoo):
+    from opweld.hosts.torch import normalise
+
+    x = torch.ones(3, dtype=torch.float64, device="meta")
+    for seed in (None, -(2**63)):
+        assert normalise(zoo._package, "Flip", [x, seed])[1].device == x.device

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -58,7 +59,7 @@ def callers(package: LoadedPackage, schema: dict[str, Any]) -> tuple[Callable[..
 def normalise(package: LoadedPackage, name: str, args: Sequence[Any]) -> list[Any]:
     op = package.ops[name]
     pinned = [_pinned(arg, param.type) for param, arg in zip(op.params, args, strict=True)]
-    return arguments.normalise(package.name, op, pinned, _tensor)
+    return arguments.normalise(package.name, op, pinned, partial(_tensor, args))
 
 
 def _seeded(op: m.Op, call: Callable[..., Any]) -> Callable[..., Any]:
@@ -146,9 +147,11 @@ def _pinned(value: Any, of: Type) -> Any:
     return value
 
 
-def _tensor(declared: m.Tensor, label: str, value: Any) -> torch.Tensor:
+def _tensor(args: Sequence[Any], declared: m.Tensor, label: str, value: Any) -> torch.Tensor:
     if declared.seed and not isinstance(value, torch.Tensor):
-        return torch.tensor(coerce(label, 0 if value is None else value, INT))
+        items = (x for arg in args for x in (arg if isinstance(arg, list | tuple) else [arg]))
+        device = next((x.device for x in items if isinstance(x, torch.Tensor)), None)
+        return torch.tensor(coerce(label, 0 if value is None else value, INT), device=device)
     if not isinstance(value, torch.Tensor):
         raise Refusal(f"{label} must be a torch tensor, got {arguments.describe(value)}")
     if dtype_name(value.dtype) not in DTYPES:
