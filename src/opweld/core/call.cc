@@ -253,26 +253,10 @@ namespace {
 
 opweld_status enter(const opweld_function* function, const opweld_request* request,
                     void (Call::*step)()) {
-  if (!function) return OPWELD_INVALID;  // keeps the reason that opweld_find gave
-  try {
-    if (!request || !OPWELD_HAS(request, opweld_request, stream))
-      refuse("the request's struct_size is not set");
-    // Fields from a newer header are fine only while they are unset.
-    const char* bytes = reinterpret_cast<const char*>(request);
-    if (std::any_of(bytes + sizeof *request, bytes + request->struct_size,
-                    [](char c) { return c; })) {
-      refuse("the request needs a newer libopweld");
-    }
-    Call call(*function, *request);
+  return reporting(function, [&](const opweld_op&) {
+    Call call(*function, checked(request));
     (call.*step)();
-    return OPWELD_OK;
-  } catch (const Failure& failure) {
-    set_last_error(text(function->name, ": ", failure.message));
-    return failure.status;
-  } catch (const std::exception&) {
-    set_last_error(text(function->name, ": out of memory"));
-    return OPWELD_NO_MEMORY;
-  }
+  });
 }
 
 }  // namespace

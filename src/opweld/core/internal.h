@@ -57,6 +57,34 @@ template <class... Parts>
 
 void set_last_error(const Text& message);
 
+// Runs the body of an exported function, and turns its failure into a status and the last error.
+template <class Body>
+opweld_status reporting(const opweld_function* function, Body body) {
+  if (!function) return OPWELD_INVALID;  // keeps the reason that opweld_find gave
+  try {
+    return body(*function->op), OPWELD_OK;
+  } catch (const Failure& failure) {
+    set_last_error(text(function->name, ": ", failure.message));
+    return failure.status;
+  } catch (const std::exception&) {
+    set_last_error(text(function->name, ": out of memory"));
+    return OPWELD_NO_MEMORY;
+  }
+}
+
+inline const opweld_request& checked(const opweld_request* request) {
+  if (!request || !OPWELD_HAS(request, opweld_request, stream)) {
+    fail(OPWELD_INVALID, "the request's struct_size is not set");
+  }
+  // Fields from a newer header are fine only while they are unset.
+  for (size_t i = sizeof *request; i < request->struct_size; ++i) {
+    if (reinterpret_cast<const char*>(request)[i]) {
+      fail(OPWELD_INVALID, "the request needs a newer libopweld");
+    }
+  }
+  return *request;
+}
+
 // Whether an environment variable turns something on.
 inline bool is_set(const char* variable) {
   const char* value = getenv(variable);

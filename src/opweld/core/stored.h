@@ -109,21 +109,6 @@ inline void finish(const opweld_op& op, const Declared& declared, opweld_value* 
       declared.version == op.version ? values : upgrade(op, declared.version, values, result);
 }
 
-// The body of a function of stored.h.
-template <class Body>
-opweld_status reporting(const opweld_function* function, Body body) {
-  if (!function) return OPWELD_INVALID;  // keeps the reason that opweld_find gave
-  try {
-    return body(*function->op), OPWELD_OK;
-  } catch (const Failure& failure) {
-    set_last_error(text(function->name, ": ", failure.message));
-    return failure.status;
-  } catch (const std::exception&) {
-    set_last_error(text(function->name, ": out of memory"));
-    return OPWELD_NO_MEMORY;
-  }
-}
-
 template <class Fill>
 opweld_status make_attrs(const opweld_function* function, opweld_attrs** out, Fill fill) {
   *out = nullptr;

@@ -98,7 +98,7 @@ opweld_status opweld_encode(const opweld_function* function, const opweld_reques
   thread_local std::string encoded;
   *bytes = nullptr, *size = 0;
   return reporting(function, [&](const opweld_op& op) {
-    encoded = encode(op, *request);
+    encoded = encode(op, checked(request));
     *bytes = encoded.data(), *size = encoded.size();
   });
 }
