@@ -1,11 +1,15 @@
 """What the checker says of versions, upgrades and marks."""
 
+import ctypes
+
 import numpy as np
 import pytest
 from support import PROJECTS, write
 
 import opweld
 from opweld.core import marshal
+from opweld.core.binding import last_error, runtime
+from opweld.emit.stubs import emit_stubs
 from opweld.spec import codec, types
 from opweld.spec.diagnostics import InvalidSpec
 from opweld.spec.format import format_file
@@ -97,3 +101,36 @@ def test_a_scalar_takes_any_number_that_a_double_holds(tmp_path, native_of):
                 opweld.ValidationError, match=f"exact as a 64-bit float, got {value}"
             ):
                 attempt(value)
+
+
+@pytest.mark.parametrize(
+    "attrs", [f'"value": {2**63 + 1}', f'"values": [1, {-(2**63) - 1}]', '"to": "torch.int8"']
+)
+def test_both_readers_refuse_the_same_json(tmp_path, native_of, attrs):
+    spec = """op Fill {
+      input x : tensor  output y : tensor  attr to : dtype?
+      attr real : float = 0  attr value : scalar = 0  attr values : list<scalar> = []
+    }"""
+    lib = opweld.load(write(tmp_path, {"fills.op": spec}))
+    for read in (lib.fill.decode, lambda text: native_of(lib).decode_json("Fill", text.encode())):
+        taken = read('{"version": 1, "attrs": {"real": 9223372036854775809, "value": 1e30}}')
+        assert (taken["real"], taken["value"]) == (2.0**63, 1e30)
+        with pytest.raises(opweld.ValidationError, match=r"fit in 64 bits|must be a dtype"):
+            read(f'{{"version": 1, "attrs": {{{attrs}}}}}')
+
+
+def test_an_attribute_that_was_called_out_keeps_that_name(tmp_path):
+    spec = """op Fill {
+      version 2  input x : tensor  output y : tensor  attr value : int = 0 renamed from out in 2
+    }"""
+    lib = opweld.load(write(tmp_path, {"outs.op": spec}))
+    lib.fill.kernel(lambda x, y, value: y.fill(value))
+    with pytest.warns(DeprecationWarning):
+        assert lib.fill(np.zeros(1), out=3).tolist() == [3]
+    compile(emit_stubs(read_package([("outs.op", spec.encode())])), "outs.pyi", "exec")
+
+
+def test_encoding_refuses_a_missing_request(compiled):
+    data, size = ctypes.c_void_p(), ctypes.c_size_t()
+    assert runtime().opweld_encode(compiled.package.module.function("Kinds"), None, data, size)
+    assert last_error() == "ledger.Kinds: the request's struct_size is not set"

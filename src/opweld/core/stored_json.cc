@@ -63,9 +63,13 @@ class JsonReader {
     const Declared declared = attrs_of(op, version);
     values_ = unset_values(declared, memory_);
     object([&](const opweld_value& key) {
+      rounded_ = nullptr;
       opweld_value given = value(0);
       const int32_t i = find_name(op, declared, String(key));
       if (i < 0) return;
+      if (rounded_ && (declared[i].flags & OPWELD_PARAM_SCALAR)) {
+        at_ = rounded_, bad("a scalar's whole number must fit in 64 bits");
+      }
       if (declared[i].kind == OPWELD_VALUE_FLOAT) read_not_finite(given);
       assign(declared, i, given, values_, memory_);
     });
@@ -137,6 +141,7 @@ class JsonReader {
     if (int64_t n; at_ == whole && std::from_chars(start, at_, n).ec == std::errc()) {
       return opweld_int(n);
     }
+    if (at_ == whole) rounded_ = start;
     // Not from_chars, whose overload for double needs a newer libstdc++ than some systems have.
     static const locale_t plain = newlocale(LC_ALL_MASK, "C", nullptr);
     char* copy = memory_.make<char>(at_ - start + 1);
@@ -191,6 +196,7 @@ class JsonReader {
   const char* const end_;
   opweld_attrs& memory_;
   opweld_value* values_ = nullptr;
+  const char* rounded_ = nullptr;  // a whole number that was read as a float, for being too large
   std::vector<opweld_value> pending_;  // the items of the lists that are open
 };
 

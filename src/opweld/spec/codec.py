@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from opweld._errors import ValidationError
-from opweld.spec import deprecation, history, limits, wire
+from opweld.spec import deprecation, dtypes, history, limits, wire
 from opweld.spec import model as m
 from opweld.spec.to_json import value_to_json
 from opweld.spec.values import Refusal, quote
@@ -92,8 +92,8 @@ def read_json(op: m.Op, text: str) -> tuple[int, dict[str, Any]]:
     version, stored = root.get("version"), root.get("attrs", {})
     if type(version) is not int or not isinstance(stored, dict):
         raise wire.bad(0, _FORM)
-    floats = {a.name for a in history.attrs_of(op, version) if a.type.innermost.kind == "float"}
-    return version, {name: _from_json(name, v, name in floats, 0) for name, v in stored.items()}
+    kinds = {attr.name: attr.type.innermost.kind for attr in history.attrs_of(op, version)}
+    return version, {name: _from_json(name, v, kinds.get(name), 0) for name, v in stored.items()}
 
 
 def _members(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -105,14 +105,18 @@ def _members(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return members
 
 
-def _from_json(name: str, value: Any, floats: bool, depth: int) -> Any:
+def _from_json(name: str, value: Any, kind: str | None, depth: int) -> Any:
     if isinstance(value, list) and depth < limits.LIST_NESTING:
-        return [_from_json(name, item, floats, depth + 1) for item in value]
+        return [_from_json(name, item, kind, depth + 1) for item in value]
     if isinstance(value, list | dict):
         raise Refusal(f"{name!a} holds an object, or lists that are nested too deeply")
     if isinstance(value, float) and not math.isfinite(value):
         raise Refusal(f'{name!a} holds a number that is not finite; write "inf", "-inf" or "nan"')
-    return float(value) if floats and value in NOT_FINITE else value
+    if kind == "dtype" and isinstance(value, str) and value not in dtypes.ALL:  # as "torch.int8"
+        raise Refusal(
+            f"{name} must be a dtype, got {quote(value.encode(errors='replace').decode())}"
+        )
+    return float(value) if kind == "float" and value in NOT_FINITE else value
 
 
 @contextmanager

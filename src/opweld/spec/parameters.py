@@ -21,7 +21,8 @@ def parameters_of(op: dict[str, Any]) -> Parameters:
     required = [i for i, t in enumerate(inputs) if t["type"][-1] != "?" and t["name"] not in seeds]
     defaults: dict[str, Any] = {tensor["name"]: None for tensor in inputs[required[-1] + 1 :]}
     defaults |= {a["name"]: _default(a["default"], a["type"]) for a in attrs if "default" in a}
-    takes_out = _takes_out(op) and "out" not in arguments
+    old_names = [rename["from"] for attr in attrs for rename in attr.get("renamed", ())]
+    takes_out = _takes_out(op) and "out" not in (*arguments, *old_names)
     last = [*seeds, *["out"] * takes_out]
     defaults |= dict.fromkeys(last)
 
