@@ -13,6 +13,7 @@ from numpy.testing import assert_array_equal
 from support import ECHO_DEFAULTS, ECHO_EXAMPLE, ROOT, need, run, write
 
 import opweld
+from opweld.spec import evaluate
 
 BOXES = [[0.0, 0, 2, 2], [0, 0, 2, 2.1], [5, 5, 6, 6]]
 
@@ -218,6 +219,16 @@ def test_a_rule_on_symbolic_sizes_is_checked_when_the_export_runs(tmp_path):
         even.call(jnp.ones(3)).block_until_ready()
     with pytest.raises(jax.errors.InconclusiveDimensionOperation):  # and not one of the branches
         exported(jax.grad(lambda x: lib.even(x).sum()), "n")
+
+
+def test_broadcasting_symbolic_sizes_decides_only_what_is_certain():
+    n, k, big = jax.export.symbolic_shape("n, k, big", constraints=["big >= 4"])
+    assert evaluate._broadcast([n, 1, k], [n, big, 1]) == [n, big, k]
+    with pytest.raises(evaluate.Fault):
+        evaluate._broadcast([big], [3])
+    for other in (k, 3):  # n may be 1, or equal
+        with pytest.raises(jax.errors.InconclusiveDimensionOperation):
+            evaluate._broadcast([n], [other])
 
 
 def test_two_libraries_of_one_name_keep_their_kernels(tmp_path):

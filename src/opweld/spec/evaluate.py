@@ -152,10 +152,21 @@ def _broadcast(a: list[Any], b: list[Any]) -> list[Any]:
     rank = max(len(a), len(b))
     result = []
     for p, q in zip([1] * (rank - len(a)) + a, [1] * (rank - len(b)) + b, strict=True):
+        if _are_jax_sizes(p, q):
+            result.append(_broadcast_jax(p, q))
+            continue
         if p != 1 and q != 1 and p != q:
             raise Fault("the shapes do not broadcast")
         result.append(q if p == 1 else p)
     return result
+
+
+def _broadcast_jax(p: Any, q: Any) -> Any:
+    if p == 1 or q == 1 or p == q:  # a True is certain; a False is not
+        return q if p == 1 else p
+    if _equal(p, 1) or _equal(q, 1) or _equal(p, q):
+        return q if _equal(p, 1) else p
+    raise Fault("the shapes do not broadcast")
 
 
 def _replace(shape: list[Any], axis: Any, sizes: list[Any]) -> list[Any]:
