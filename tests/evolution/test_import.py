@@ -191,3 +191,34 @@ def test_the_command(tmp_path):
     assert "did you mean 'Softmax'?" in command("import", "onnx:Sofmax")[1]
     assert command("import", "my::f(Tensor x) -> Tensor")[1].startswith("package my\n")
     assert command("import", tmp_path / "none.json")[0] == 2
+
+
+def test_what_is_dropped_is_named():
+    result = from_torch("f(Tensor x, int[2] k=1, *, int[](a!) seen) -> Tensor")
+    assert result.lost == ["seen was written in place, which an attribute cannot be"]
+    assert "k was int[2]; it takes a list of any length, and no lone value" in result.notes
+
+    def tensor(name, *types, **more):
+        return {"name": name, "type": list(types), **more}
+
+    optional = {"param_type": "optional"}
+    (result,) = from_msopgen(
+        {
+            "op": "A",
+            "input_desc": [
+                tensor("x", "half", shape=[4]),
+                tensor("a", "int8", "int16", **optional),
+                tensor("b", "int32", "int64", **optional),
+            ],
+            "output_desc": [tensor("x", "float")],
+            "attr": [{"name": "n", "type": "int", "default_value": 3, "value_range": [1, 4]}],
+        }
+    )
+    assert result.lost == [
+        "the key 'shape' of x",
+        "the output x had other types than that input",
+        "the key 'value_range' of n",
+        "the default of n, which is required",
+    ]
+    rule = "assert a is None or b is None or [a.dtype, b.dtype] in [[int8, int32], [int16, int64]]"
+    assert statements(result)[-1].startswith(rule)

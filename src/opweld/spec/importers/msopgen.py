@@ -13,6 +13,8 @@ from opweld.spec.importers.draft import Arity, Draft, Imported, Unconvertible, c
 _ARITIES: dict[str, Arity] = {"required": "one", "optional": "optional", "dynamic": "list"}
 _ATTRS = {**{name: name for name in ("int", "float", "bool", "string")}, "str": "string"}
 _KEYS = ("op", "language", "input_desc", "output_desc", "attr")
+_TENSOR_KEYS = ("name", "param_type", "type", "format")
+_ATTR_KEYS = ("name", "param_type", "type", "default_value")
 
 _Column = tuple[str, ...]  # a tensor's dtype in each legal signature
 
@@ -45,6 +47,9 @@ def _fill(draft: Draft, entry: dict[str, Any]) -> None:
     inputs, outputs = tensors[: len(inputs)], tensors[len(inputs) :]
     # An output that has an input's name is that input, written in place.
     written = {tensor.name for tensor in inputs} & {tensor.name for tensor in outputs}
+    for tensor in outputs:
+        if tensor.name in written and tensor not in inputs:
+            draft.lost.append(f"the output {tensor.name} had other types than that input")
     inputs = [tensor._replace(name=draft.name(tensor.name)) for tensor in inputs]
     in_place = [tensor.name in written for tensor in tensors]
     outputs = [t._replace(name=draft.name(t.name)) for t in outputs if t.name not in written]
@@ -68,10 +73,13 @@ def _fill(draft: Draft, entry: dict[str, Any]) -> None:
     varying = {column: name for column, name in types.items() if len(set(column)) > 1}
     always = {column: name for column, name in varying.items() if column in required | produced}
     _pair_up(draft, always, "")
-    for tensor in inputs:
-        if tensor.column in varying.keys() - always.keys():
-            both = {**always, tensor.column: f"{tensor.name}.dtype"}
-            _pair_up(draft, both, f"{tensor.name} is None or ")
+    optional = [t for t in inputs if t.column in varying.keys() - always.keys()]
+    for tensor in optional:
+        both = {**always, tensor.column: f"{tensor.name}.dtype"}
+        _pair_up(draft, both, f"{tensor.name} is None or ")
+    if len(apart := {tensor.column: tensor.name for tensor in optional}) > 1:
+        every = {**always, **{column: f"{name}.dtype" for column, name in apart.items()}}
+        _pair_up(draft, every, "".join(f"{name} is None or " for name in apart.values()))
 
 
 def _pair_up(draft: Draft, variables: dict[_Column, str], guard: str) -> None:
@@ -90,6 +98,10 @@ def _objects(entry: dict[str, Any], key: str) -> list[dict[str, Any]]:
     ):
         raise Unconvertible(f"'{key}' must be a list of objects that each have a 'name'")
     return items
+
+
+def _lose_other_keys(draft: Draft, item: dict[str, Any], known: tuple[str, ...]) -> None:
+    draft.lost += [f"the key {key!r} of {item['name']}" for key in item if key not in known]
 
 
 def _words(item: dict[str, Any], key: str) -> list[str]:
@@ -112,6 +124,7 @@ def _param_type(item: dict[str, Any]) -> Arity:
 def _tensors(draft: Draft, entry: dict[str, Any], key: str) -> list[_Tensor]:
     tensors = []
     for item in _objects(entry, key):
+        _lose_other_keys(draft, item, _TENSOR_KEYS)
         spelled = (word.lower().removeprefix("dt_") for word in _words(item, "type"))
         column = tuple(dtypes.OTHER_SPELLINGS.get(word, word) for word in spelled)
         if not column:
@@ -146,10 +159,13 @@ def _attr(draft: Draft, item: dict[str, Any]) -> None:
         if not optional:
             raise Unconvertible(f"attribute {name} has the type {item.get('type')!r}")
         return draft.lost.append(f"attribute {name}, of type {item.get('type')!r}")
+    _lose_other_keys(draft, item, _ATTR_KEYS)
     declared = "list<" * depth + element + ">" * depth
     value = item.get("default_value")
     if isinstance(value, str) and declared != "string":  # any default may come as text
         value = _parsed(name, value) if value.strip() else None
+    if value not in (None, "") and not optional:
+        draft.lost.append(f"the default of {name}, which is required")
     if value is None or not optional:
         return draft.attr(draft.name(name), declared + "?" * optional)
     return draft.attr(draft.name(name), declared, default=value)

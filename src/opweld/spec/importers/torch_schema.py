@@ -80,7 +80,7 @@ def _fill(draft: Draft, text: str) -> None:
     if rest.strip():
         raise Unconvertible(f"unexpected text after the results: {rest.strip()[:40]!r}")
 
-    outs = [arg for arg in args if arg.by_name and arg.written]
+    outs = [arg for arg in args if arg.by_name and arg.written and arg.base == "Tensor"]
     if outs:
         draft.notes.append(
             f"{', '.join(a.name for a in outs)}: outputs, which callers give as out="
@@ -154,7 +154,13 @@ def _argument(draft: Draft, arg: _Param) -> None:
         for suffix in arg.suffixes:
             declared = declared + "?" if suffix == "?" else f"list<{declared}>"
         default = {} if arg.default is None else {"default": _default(arg, arg.default)}
-        draft.attr(draft.name(arg.name), declared, **default)
+        draft.attr(name := draft.name(arg.name), declared, **default)
+        if arg.written:
+            draft.lost.append(f"{name} was written in place, which an attribute cannot be")
+        if size := next((suffix[1:-1] for suffix in arg.suffixes if suffix[1:-1]), ""):
+            draft.notes.append(
+                f"{name} was {arg.base}[{size}]; it takes a list of any length, and no lone value"
+            )
     elif arg.default is None:
         raise Unconvertible(f"{arg.name} has the type {arg.base}{''.join(arg.suffixes)}")
     else:
