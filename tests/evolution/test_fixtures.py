@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from support import ROOT
+from support import PROJECTS, ROOT
 
 import opweld
 from opweld.spec import codec, history, lock
@@ -70,3 +70,24 @@ def test_a_stored_lock_still_reads_and_judges():
     assert [op.version for op in locked["saved", "Affine"]] == [1, 3]
     assert not lock.breaking_changes(locked, [package("new")])
     assert [c.rule for c in lock.breaking_changes(locked, [package("old")])] == ["version-lowered"]
+
+
+def test_a_stored_lock_with_most_of_the_language_still_reads_and_holds_the_ledger():
+    locked = read_lock("opweld.lock", (FIXTURES / "language.lock").read_bytes())
+    assert len(locked) > 20
+    assert not any(lock.against(versions, versions[-1]) for versions in locked.values())
+    # ledger.json means something only while ledger.op keeps to what wrote it.
+    ledger = read_package([("ledger.op", (PROJECTS / "ledger" / "ledger.op").read_bytes())])
+    others = [key for key in locked if key[0] != "ledger"]
+    assert len(locked) - len(others) == 3
+    assert not lock.breaking_changes(locked, [ledger], others)
+
+
+def test_the_same_attributes_still_give_the_stored_bytes(compiled):
+    entries = json.loads((FIXTURES / "ledger.json").read_text())
+    stored = [(bytes.fromhex(e["bytes"]), e["json"]) for e in entries if e["op"] == "Kinds"]
+    op = compiled.ops["Kinds"]  # which has one version
+    for blob, _ in stored:  # one that is out of order is followed by its canonical form
+        attrs = codec.decode("ledger", op, blob)
+        for written in (codec.encode("ledger", op, attrs), compiled.encode("Kinds", attrs)):
+            assert (written, codec.encode_json("ledger", op, attrs)) in stored
