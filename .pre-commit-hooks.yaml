@@ -1,9 +1,10 @@
 - id: opweld-check
   name: opweld check
   description: Check specs, and that they break nothing that opweld.lock records as released.
-  entry: opweld check
+  entry: python -P -m opweld.cli.hook
   language: python
-  files: (\.op|(^|/)opweld\.lock)$
+  files: \.op$
+  always_run: true
   require_serial: true
 - id: opweld-fmt
   name: opweld fmt

@@ -79,7 +79,7 @@ def onnx_history() -> Iterator[tuple[str, str, list[str]]]:
                 verdict += ", and the schemas are the same" * (
                     onnx_signature(a) == onnx_signature(b)
                 )
-            elif set(rules) - {"attr-added", "input-added"}:
+            elif set(rules) - {"attr-added", "input-added", "attrs-shifted"}:
                 verdict = "Breaks saved models or callers"
             elif rules:
                 verdict = "Only adds what is optional"

@@ -4,6 +4,8 @@
 
 import json
 import shutil
+import subprocess
+import sys
 
 import pytest
 from support import EXAMPLES, PROJECTS, ROOT, write
@@ -89,7 +91,7 @@ BREAKING = [
     ((MODE, f"{MODE} attr n : int = 0 @4"), "attr-added W", REFUSE),
     ((MODE, "", "attr axis", f"{MODE} attr axis"), "attrs-reordered S", "upgrade from 1 { order axis, rate, mode }"),
     (("attr axis", "attr n : int = 0 @4 attr axis"), "attr-added W, attrs-reordered S", REFUSE),
-    ((MODE, "input mode : tensor?"), "attr-moved WS, input-added W", REFUSE),
+    ((MODE, "input mode : tensor?"), "attr-moved WS, attrs-shifted S, input-added W", REFUSE),
     (("axis < 4", "axis < 3"), "rule-narrowed B", ""),
     (("rate >= 0", "rate > 0 or axis == 1"), "rule-narrowed B", ""),
     (("rate >= 0", "1 / (axis + 2) > 0 or rate >= 0"), "rule-narrowed B", ""),
@@ -184,6 +186,61 @@ def test_every_release_is_compared_and_a_released_upgrade_is_frozen():
     assert findings(reused) == ["number-reused W"]
 
 
+def small(body, tensors="input x : tensor[B, N]"):
+    return f"op A {{ {tensors}  output y : tensor  {body} }}"
+
+
+@pytest.mark.parametrize(
+    ("releases", "today", "expected"),
+    [
+        (["", "version 2"], "version 2 upgrade from 1 { }", "upgrade-changed WB"),
+        (["", "version 2"], "version 3 upgrade from 1 { }", "upgrade-changed WB"),
+        (["", "version 2 upgrade from 1 { }"], "version 2", None),
+        (["", f"version 2 {REFUSE}"], "version 2", "upgrade-changed WB"),
+        (["", f"version 2 {REFUSE}"], "version 3", "upgrade-changed WB"),
+        (["", f"version 2 {REFUSE}"], 'version 3 upgrade from 2 { assert false, "why" }', None),
+        (["attr s : int", "version 2 attr g : int renamed from s in 2"], "version 2 attr g : int upgrade from 1 { attr s : int @1 }", "old-name-dropped S"),
+        (["attr s : int", "version 2 attr g : int renamed from s in 2"], "version 3 attr g : int upgrade from 1 { attr s : int @1 }", None),
+        (["attr s : enum { a, b }"], "attr s : enum { b, a }", "attr-retyped WS"),
+        (["attr s : enum { a, b }"], "version 2 attr s : enum { a, new, b }", "attr-retyped WS"),
+        (["batch over B, N"], "batch over B", "mark-changed B"),
+        (["batch over all"], "batch over B, N", "mark-changed B"),
+        (["attr s : int batch over all except s"], "attr s : int batch over all", "mark-changed B"),
+        (["batch over B"], "batch over N, B", None),
+        (["batch over B"], "batch over all", None),
+    ],
+)  # fmt: skip
+def test_edits_to_what_a_release_promised(releases, today, expected):
+    assert findings(small(today), locked(*map(small, releases))) == [expected] * bool(expected)
+
+
+def test_an_added_input_moves_the_positional_attributes():
+    released = locked(small("attr s : int?"))
+    grown = small("version 2 attr s : int?", "input x : tensor[B, N] input w : tensor? since 2")
+    assert findings(grown, released) == []
+    (note,) = lock.accepted_changes(released, [package(grown)])
+    assert (note.rule, note.breaks) == ("attrs-shifted", "S")
+
+
+def test_the_hook_sees_a_deleted_spec_and_the_neighbours_of_a_changed_one(tmp_path):
+    def run(*args):
+        return subprocess.run(args, cwd=tmp_path, capture_output=True, text=True, check=False)
+
+    def hook(*files):
+        return run(sys.executable, "-P", "-m", "opweld.cli.hook", *files)
+
+    assert "python -P -m opweld.cli.hook" in (ROOT / ".pre-commit-hooks.yaml").read_text()
+    other = "package p op B { input x : tensor  output y : tensor }"
+    write(tmp_path / "my ops", {"a.op": "package p " + small(""), "b.op": other})
+    write(tmp_path / "free", {"a.op": "package p " + small("grad x = B(d(y))"), "b.op": other})
+    command("lock", tmp_path / "my ops")
+    assert run("git", "init").returncode == run("git", "add", ".").returncode == 0
+    assert hook("free/a.op").stdout == "ok: package p: A, B\n" * 2
+    (tmp_path / "my ops" / "b.op").unlink()
+    done = hook()
+    assert done.returncode == 1 and "B: it was renamed or removed" in done.stderr
+
+
 @pytest.mark.parametrize("folder", [*EXAMPLES.glob("*/"), PROJECTS / "zoo", PROJECTS / "ledger"])
 def test_a_spec_reads_back_from_its_text_and_agrees_with_its_own_lock(folder):
     for path in folder.glob("*.op") if folder.name != "zoo" else ():
@@ -263,3 +320,22 @@ def test_load_and_build_refuse_numbering_that_contradicts_the_lock(tmp_path):
         opweld.load(folder)
     (folder / "saved.op").write_text(spec.replace("= 1.0", "= 2.0"))  # work in progress
     assert opweld.load(folder).affine.__name__ == "affine"
+
+
+def test_a_lowered_version_does_not_hide_a_changed_number():
+    released = locked(small("attr s : int @1"), small("version 2 attr s : int @1"))
+    found = lock.contradictions(released, [package(small("attr s : int @2"))])
+    assert [change.rule for change in found] == ["number-changed"]
+
+
+def test_force_says_what_it_forgets_and_spares_a_damaged_neighbour(tmp_path):
+    far = json.dumps(package_to_json(package("package far " + small(""))))
+    write(tmp_path, {"p.op": small("attr s : int = 1"), "far.json": far})
+    command("lock", tmp_path)
+    before = (tmp_path / "opweld.lock").read_text()
+    write(tmp_path, {"p.op": small("attr s : int = 2"), "far.json": far[:-1]})
+    assert command("lock", "--force", tmp_path / "p.op")[0] == 1
+    assert (tmp_path / "opweld.lock").read_text() == before
+    write(tmp_path, {"far.json": far})
+    done = CliRunner().invoke(app, ["lock", "--force", str(tmp_path / "p.op")])
+    assert done.stdout.splitlines()[:-1] == ["forgot version 1 of p.A"]

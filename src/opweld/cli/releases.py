@@ -67,6 +67,8 @@ def record(
                 folder = _read(specs, _read_lock(specs))
                 if not force:
                     _compare(folder, report)
+                elif folder.locked:  # the ops of a damaged spec nearby would pass for removed
+                    read_packages(read_specs(os.path.dirname(folder.path) or "."))
                 locked = lock.released(folder.locked, folder.packages, folder.elsewhere)
                 text = lock.lock_to_text(locked)
                 if folder.locked and text == lock.lock_to_text(folder.locked):
@@ -153,5 +155,8 @@ def _forgotten(before: lock.Lock, after: lock.Lock) -> list[str]:
         f"forgot version {old.version} of {package}.{name}"
         for (package, name), versions in before.items()
         for old in versions
-        if old.version not in [op.version for op in after.get((package, name), ())]
+        if not any(
+            op.version == old.version and not lock.against([old], op)
+            for op in after.get((package, name), ())
+        )
     ]

@@ -44,6 +44,7 @@ class BehaviourDiff:
             yield from self._output(old, new)
         yield from self._derivatives()
         yield from self._marks()
+        yield from self._old_names()
 
     def _change(self, rule: str, message: str, at: m.Node, breaks: str = "B") -> Change:
         version = self.old.version
@@ -192,11 +193,36 @@ class BehaviourDiff:
             (old.effect != new.effect, "its mark 'effect' changed"),
             (new.nondeterministic and not old.nondeterministic, "it is now nondeterministic"),
             (old.batch and not new.batch, "its batch rule was removed"),
+            (old.batch and new.batch and not self._batches_as_before(), "its batch rule changed"),
         ):
             if changed:
                 yield self._change("mark-changed", message, new)
         if new.internal and not old.internal:
             yield self._change("op-hidden", "it is now internal", new, "S")
+
+    def _batches_as_before(self) -> bool:
+        """Whether the new rule covers the dims that the old one did, and sums the same outputs."""
+        assert self.old.batch and self.new.batch
+        old, new = self.old.batch, self.new.batch
+
+        def terms(words: Sequence[m.Word], names: dict[str, Term]) -> set[Term]:
+            return {names.get(word.text, ("name", word.text)) for word in words}
+
+        covered = terms(new.over, self.after)
+        return (
+            (("name", "all") in covered or terms(old.over, self.before) <= covered)
+            and {word.text for word in old.summed} == {word.text for word in new.summed}
+            and terms(old.excepted, self.before) == terms(new.excepted, self.after)
+        )
+
+    def _old_names(self) -> Iterator[Change]:
+        today = {attr.number: attr for attr in self.new.attrs}
+        for old in (attr for attr in self.old.attrs if attr.number in today):
+            new = today[old.number]
+            kept = {new.name, *(rename.name for rename in new.renames)}
+            for rename in (rename for rename in old.renames if rename.name not in kept):
+                message = f"'{new.name}' no longer answers to '{rename.name}'"
+                yield self._change("old-name-dropped", message, new, "S")
 
 
 def parameter_terms(op: m.Op) -> dict[str, Term]:

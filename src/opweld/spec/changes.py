@@ -168,6 +168,9 @@ class SignatureDiff:
                 message = f"input '{new.name}' was added without a version of its own"
                 fix = f"{self.raise_it}mark it 'since {self.next}'"
                 yield self._change("input-added", "W", message, fix, new)
+                if self.old.attrs and not new.seed:  # a seed is given by name
+                    message = f"input '{new.name}' moves each attribute to a later position"
+                    yield self._change("attrs-shifted", "S", message, fix, new)
 
     def _outputs(self) -> Iterator[Change]:
         yield from self._tensors("output", self.old.outputs, self.new.outputs)

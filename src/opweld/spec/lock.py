@@ -113,8 +113,11 @@ def breaking_changes(
 
 def contradictions(lock: Lock, packages: Sequence[m.Package]) -> list[Change]:
     """The changes that stop a build. Others may be work in progress."""
-    ops = ((lock[key], op) for key, op in _by_key(packages).items() if key in lock)
-    return [c for versions, op in ops for c in against(versions, op) if c.rule in _NUMBERING]
+    found: list[Change] = []
+    for key, op in _by_key(packages).items():
+        if versions := [old for old in lock.get(key, ()) if old.version <= op.version]:
+            found += [change for change in against(versions, op) if change.rule in _NUMBERING]
+    return found
 
 
 def accepted_changes(lock: Lock, packages: Sequence[m.Package]) -> list[Change]:
@@ -187,9 +190,16 @@ def _upgrades(old: m.Op, new: m.Op) -> Iterator[Change]:
         if refuses(after) and not refuses(before):
             message, fix = f"version {version} was dropped", f"write: version {old.version + 1}"
             yield Change(new.name, "version-dropped", "WS", message, fix, at)
-        elif _meaning(old, before) != _meaning(new, after) and not refuses(before):
-            message, fix = f"the upgrade from {version} changed", f"restore it, {_GIVE_UP}"
-            yield Change(new.name, "upgrade-changed", "WB", message, fix, at)
+            continue
+        if refuses(before):
+            message = f"calls of version {version} were refused, and would now run"
+        elif _meaning(old, before) != _meaning(new, after):
+            message = f"the upgrade from {version} changed"
+        elif after.writable and not before.writable:
+            message = f"calls would be saved as version {version}, which had another meaning"
+        else:
+            continue
+        yield Change(new.name, "upgrade-changed", "WB", message, f"undo it, {_GIVE_UP}", at)
 
 
 def _meaning(op: m.Op, step: m.OldVersion) -> object:
