@@ -13,8 +13,9 @@ import pytest
 from support import run
 
 import opweld
-from opweld.core import abi
+from opweld.core import abi, binding
 from opweld.core.scratch import scratch_stats
+from opweld.hosts import sites
 
 HERE = Path(__file__).parent
 X = np.arange(100, dtype="f4")
@@ -165,8 +166,25 @@ def test_a_replayed_graph_equals_eager_calls(lib, own_scratch):
         assert gpu.download(marks).tolist() == [0, 1]
 
 
-def test_dlpack_arrays_run_on_their_librarys_current_stream(lib, monkeypatch):
-    """The array library is shaped like CuPy, which cannot run without a card."""
+def test_the_handler_for_xla_uses_its_stream_device_and_allocator(lib):
+    native = binding.load_native(str(Path(sites.__file__).parent / "jax/libopweld_jax.so"))
+    package, stream = lib._package, gpu.Stream(device=1)
+    sites.Bindings().bind(package, native.opweld_xla_bind, latest=True)
+    site = sites.site_text(package, package.ops["Staged"], [2.0, 400, "well"], [[1], [1]])
+    x, y, before = stream.upload(X), stream.upload(0 * X), scratch_stats("cuda:1")["allocations"]
+    call, buffers = gpu.driver.emulator_xla, (c.c_void_p(x.address), c.c_void_p(y.address))
+    call.restype = c.c_char_p
+    assert call(native.opweld_xla_cuda, site.encode(), *buffers, X.size, 1, stream.handle) == b""
+    assert not gpu.download(y).any()
+    stream.finish()
+    assert (gpu.download(y) == 2 * X).all()
+    assert scratch_stats("cuda:1")["allocations"] == before
+
+
+@pytest.mark.parametrize("tells_stream", [True, False])
+def test_dlpack_arrays_run_on_their_librarys_current_stream(lib, monkeypatch, tells_stream):
+    """The array library is shaped like CuPy, which cannot run without a card. One that does not
+    tell its stream may read the result on any, so the call must wait."""
     stream, asked = gpu.Stream(device=1), []
     contents = c.PYFUNCTYPE(c.c_void_p, c.py_object, c.c_char_p)(
         ("PyCapsule_GetPointer", c.pythonapi)
@@ -193,14 +211,14 @@ def test_dlpack_arrays_run_on_their_librarys_current_stream(lib, monkeypatch):
         return Array(np.frombuffer(memory, dtype).reshape(shape))
 
     handle = types.SimpleNamespace(ptr=stream.handle.value)
-    cuda = types.SimpleNamespace(get_current_stream={1: handle}.get)
+    cuda = types.SimpleNamespace(get_current_stream={1: handle}.get) if tells_stream else None
     monkeypatch.setitem(sys.modules, "gpuarrays", types.SimpleNamespace(empty=empty, cuda=cuda))
     x = empty((10, 10), "f4")
     gpu.write(x.view.ctypes.data, X)
     y = lib.staged(Array(x.view.T[1:]), 2.0, 400, "well")
     stream.finish()
     assert (gpu.read(y.view.ctypes.data, (9, 10), "f4") == 2 * X.reshape(10, 10).T[1:]).all()
-    assert set(asked) == {handle.ptr}
+    assert set(asked) == {handle.ptr if tells_stream else 1}
 
 
 def test_under_a_limit_a_call_waits_for_its_stream(lib):

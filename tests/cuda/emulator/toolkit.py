@@ -66,7 +66,7 @@ def build(folder):
     subprocess.run([*COMMON, *WATCHED, "-c", "copy.cc"], cwd=folder, check=True)
     flags = ["-O1", "-shared", "-pthread", "-I", PACKAGE / "core", "-I", PACKAGE / "include"]
     flags += ["-fno-semantic-interposition", "-Wl,-soname,libcuda.so.1", "-o", "libcuda.so.1"]
-    sources = [HERE / "threads.cc", HERE / "driver.cc", "copy.o"]
+    sources = [HERE / "threads.cc", HERE / "driver.cc", HERE / "xla.cc", "copy.o"]
     subprocess.run([*COMMON, *flags, *sources], cwd=folder, check=True)
     (folder / "libcudart_static.so").symlink_to("libcuda.so.1")
     script = f"import runpy\nrunpy.run_path({__file__!r})['nvcc']({str(folder)!r})\n"

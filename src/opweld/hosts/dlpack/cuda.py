@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes as c
+import functools
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -11,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from opweld import hosts
-from opweld._errors import DispatchError
+from opweld._errors import DispatchError, KernelError
 from opweld.core import abi, marshal
 from opweld.core.binding import ERRORS, last_error, runtime
 from opweld.core.package import LoadedPackage
@@ -40,6 +41,7 @@ class Call:
         # With no current stream to ask for, the producer makes the default one wait for its own.
         current = getattr(getattr(top, "cuda", None), "get_current_stream", None)
         self._stream: int = current(index).ptr if current else 0
+        self._index, self._knows_stream = index, bool(current)
 
     def borrowed(self, args: Sequence[Any]) -> list[Any]:
         return arguments.normalise(self._package.name, self._op, args, self._input)
@@ -64,8 +66,13 @@ class Call:
         request = marshal.make_request(op, [*memories, *values[count:]])
         request.allocate, request.stream = abi.Allocate(allocate), self._stream
         function = c.c_void_p(self._package.module.function(op.name))
-        if status := runtime().opweld_call(function, c.byref(request)):
+        status = runtime().opweld_call(function, c.byref(request))
+        # The library may read the outputs, or reuse the inputs, on a stream that does not wait.
+        fault = 0 if self._knows_stream else _finish_default_stream(self._index)
+        if status:
             raise raised[0] if raised else ERRORS[status](last_error())
+        if fault:
+            raise KernelError(f"{self._package.name}.{op.name}: CUDA error {fault} on the GPU")
         row = arguments.flatten(made)
         return arguments.as_result(arguments.nest(op.outputs, map(len, made), row))
 
@@ -111,6 +118,26 @@ class Call:
         with device if scoped else contextlib.nullcontext():
             where = {} if scoped else {"device": device}
             return getattr(library, function)(*args, dtype=getattr(library, dtype, dtype), **where)
+
+
+@functools.cache
+def _context(index: int) -> tuple[Any, c.c_void_p]:
+    """The driver, and the device's primary context. That is null if the device does not open."""
+    driver, device, context = c.CDLL("libcuda.so.1"), c.c_int(), c.c_void_p()
+    if not driver.cuInit(0) and not driver.cuDeviceGet(c.byref(device), index):
+        driver.cuDevicePrimaryCtxRetain(c.byref(context), device)
+    return driver, context
+
+
+def _finish_default_stream(index: int) -> int:
+    """Returns the driver's status."""
+    driver, context = _context(index)
+    if status := driver.cuCtxPushCurrent_v2(context):
+        return int(status)
+    try:
+        return int(driver.cuStreamSynchronize(None))
+    finally:
+        driver.cuCtxPopCurrent_v2(c.byref(c.c_void_p()))
 
 
 def _info(borrowed: capsules.Borrowed) -> TensorInfo:

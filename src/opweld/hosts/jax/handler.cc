@@ -168,7 +168,8 @@ class Call {
     request.device_scratch = [](void* host, size_t bytes) -> void* {
       Call& call = *static_cast<Call*>(host);
       Allocate args{};
-      args.ctx = call.frame_.ctx, args.size = bytes, args.alignment = 256;
+      // XLA refuses to be asked for more than 16, but its GPU allocators all give 256.
+      args.ctx = call.frame_.ctx, args.size = bytes, args.alignment = 16;
       if (!call.frame_.api->ok(call.frame_.api->allocate(&args))) return nullptr;
       Free& block = call.scratch_.emplace_back();
       block.ctx = args.ctx, block.size = bytes;
