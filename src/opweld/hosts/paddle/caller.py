@@ -90,9 +90,15 @@ class _Caller:
             result="outputs[0]" if len(op.outputs) == 1 else "tuple(outputs)",
         )
         scope: dict[str, Any] = {
-            **{"eager": _EAGER, "amp_is_on": _amp_is_on, "in_dynamic_mode": in_dynamic_mode},
-            **{"find": known.get, "learn": learn, "slow": self.call, "name": self._paddle_name},
-            **{"run": _C_ops._run_custom_op, "own_error": native.own_error},
+            "eager": _EAGER,
+            "amp_is_on": _amp_is_on,
+            "in_dynamic_mode": in_dynamic_mode,
+            "find": known.get,
+            "learn": learn,
+            "slow": self.call,
+            "name": self._paddle_name,
+            "run": _C_ops._run_custom_op,
+            "own_error": native.own_error,
         }
         exec(compile(source, f"<opweld {self._name} in Paddle>", "exec"), scope)
         return cast(Callable[..., Any], scope["call"])
