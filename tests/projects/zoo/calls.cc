@@ -87,7 +87,9 @@ OPWELD_KERNEL(Swap, CPU, CONTIGUOUS, swap);
 
 static std::vector<float> noted;
 
-void note(Context&, In<float> x) { noted.push_back(x[0]); }
+void note(Context&, In<float> x) {
+  if (x.numel() > 0) noted.push_back(x[0]);
+}
 OPWELD_KERNEL(Note, CPU, CONTIGUOUS, note);
 
 void notes(Context& ctx, In<float>, Unsized<float> result) {
