@@ -6,7 +6,7 @@ import numpy as np
 from support import need, opweld_command, run, write
 
 import opweld
-from opweld.backend.tags import platform_tag
+from opweld.backend import wheel
 
 FILES = {
     "CMakeLists.txt": """
@@ -71,5 +71,7 @@ def test_a_project_with_targets_of_its_own(tmp_path):
     built = library.stat().st_mtime_ns
     run(cmake, "--build", build)
     assert library.stat().st_mtime_ns == built
-    tag, why = platform_tag(library)
-    assert tag.startswith("linux_") and "it needs libbase.so" in why
+    packed = wheel.build(str(library), str(tmp_path))
+    notes = "\n".join(packed.notes)
+    assert packed.tag.startswith("py3-none-linux_") and "it needs libbase.so" in notes
+    assert f"looks for others in {build}, on every user's" in notes

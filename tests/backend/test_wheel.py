@@ -89,6 +89,13 @@ def test_contents_and_metadata(library):
     assert build(library)[0].path.read_bytes() == first
 
 
+def test_a_path_into_the_project_is_pointed_out(library, demo_wheel):
+    assert not any("path" in note or "looks for" in note for note in demo_wheel["notes"])
+    with library.open("ab") as file:
+        file.write(bytes(library.parent / "secret.cc") + b"\0")
+    assert f"holds the path {library.parent}/secret.cc," in "".join(build(library)[0].notes)
+
+
 def test_the_lock(library):
     built, held = build(library)
     assert any("run `opweld lock`" in note for note in built.notes)

@@ -49,6 +49,14 @@ def platform_tag(library: Path) -> tuple[str, str | None]:
     return f"linux_{machine}", f"it needs {', '.join(beyond)}, which opweld has no tag for"
 
 
+def search_path(library: Path) -> list[str]:
+    with library.open("rb") as file:
+        sections = [s for s in ELFFile(file).iter_sections() if isinstance(s, DynamicSection)]
+        tags = [vars(tag) for section in sections for tag in section.iter_tags()]
+    paths = (tag[key] for tag in tags for key in ("rpath", "runpath") if key in tag)
+    return [folder for path in paths for folder in path.split(":")]
+
+
 def _within(version: str, limits: dict[str, tuple[int, ...]]) -> bool:
     if version == "GLIBC_ABI_DT_RELR":
         version = "GLIBC_2.36"

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,7 +12,7 @@ from opweld._errors import BuildError, SetupError
 from opweld._version import __version__
 from opweld.backend import archives
 from opweld.backend.metadata import FILE, UNVERSIONED, Distribution, read_distribution
-from opweld.backend.tags import platform_tag
+from opweld.backend.tags import platform_tag, search_path
 from opweld.build.cache import cached_library
 from opweld.build.project import find_project, is_library
 from opweld.core import binding
@@ -67,6 +69,7 @@ def build(path: str, folder: str, *, editable: bool = False) -> Built:
         stamp = _portable_stamp(library)
         files[name := f"lib{package.name}.so"] = library.read_bytes()
         location = f'_os.path.join(_os.path.dirname(__file__), "{name}")'
+        notes += _local_paths(files[name], root, library)
         tag, why = platform_tag(library)
         if why:
             notes.append(f"this is no manylinux wheel, since {why}; try `auditwheel repair`")
@@ -90,6 +93,20 @@ def _portable_stamp(library: Path) -> dict[str, Any]:
     if binding.runs_here(stamp["target"]):
         binding.open_module(str(library.absolute()))  # finds a clash between kernels
     return stamp
+
+
+def _local_paths(data: bytes, root: Path, library: Path) -> Iterator[str]:
+    """What the library tells its users of the machine that built it."""
+    searched = [folder for folder in search_path(library) if not folder.startswith("$")]
+    if searched:
+        yield (
+            f"the library looks for others in {', '.join(searched)}, on every user's machine too; "
+            "name a static library by its path in `libraries`, or use `auditwheel repair`"
+        )
+    top = Path(os.path.abspath(root))
+    held = re.findall(re.escape(os.fsencode(top)) + rb"/[^\0\n\":]*", data) if top.name else []
+    if paths := sorted({*map(os.fsdecode, held)} - {*searched}):
+        yield f"the library holds the path {paths[0]}, from `assert`, -g or another flag"
 
 
 def _lock(root: Path, package: m.Package, notes: list[str]) -> bytes:
