@@ -120,12 +120,55 @@ def test_bad_options(tmp_path):
     ]:
         with pytest.raises(opweld.Error, match=message):
             check(tmp_path, **options)
+    with pytest.raises(opweld.Error, match="is a wheel; install or unzip it"):
+        check(tmp_path / "parts.whl")
     with pytest.raises(opweld.ValidationError, match=r"parts\.Segments: ends is missing"):
         check_call(tmp_path, "Segments", {"x": np.ones(2)})
 
 
+def test_slips_fail_and_rounding_to_integers_does_not(tmp_path):
+    ops = ("Typo", "Picky", "Quantize", "HalfUp", "LastTie")
+    spec = "op {} {{ input x : tensor<float32>[N] output y : tensor<int32>[N] }}\n"
+    checks = """
+        import os
+        import numpy as np
+        import opweld
+
+        def typo(x, y):
+            y[...] = 0 if len(x) < 17 else misspelt
+        def picky(x, y):
+            if len(x):
+                raise ValueError("not this one")
+        def quantize(x, y):
+            y[...] = quantize_reference(x, np.float32(0.000137))
+        def half_up(x, y):
+            y[...] = np.floor(_tame(x / 2) + 0.5)
+        def last_tie(x, y):
+            y[...] = np.arange(len(x)) == (len(x) and len(x) - 1 - x[::-1].argmax())
+
+        def _tame(x):
+            return np.nan_to_num(x).clip(-1e5, 1e5)
+        def quantize_reference(x, step=0.000137):
+            return np.rint(_tame(x / step))
+        def half_up_reference(x):
+            return np.rint(_tame(x / 2))
+        def last_tie_reference(x):
+            return np.arange(len(x)) == (len(x) and x.argmax())
+
+        for kernel in (typo, picky, quantize, half_up, last_tie):
+            getattr(opweld.load(os.path.dirname(__file__)), kernel.__name__).kernel(kernel)
+    """
+    write(tmp_path, {"own.op": "".join(map(spec.format, ops)), "opweld_checks.py": checks})
+    done = opweld_command("test", tmp_path, "--host", "numpy", "--cases", 30, "--json")
+    report = json.loads(done.stdout)
+    failed = {failure["op"]: failure["check"] for failure in report["failures"]}
+    assert failed == {"Typo": "crash", "HalfUp": "reference", "LastTie": "reference"}
+    checked = {op["op"]: op["checks"] for op in report["ops"]}
+    assert not checked["Picky"] and checked["Quantize"]["reference"] > 20
+
+
 def test_sanitizers_see_what_fences_cannot(tmp_path):
-    ops = ("Heap", "Overflow", "Fine")
+    ops = ("Heap", "Overflow", "Throws", "Fine")
     spec = "".join(f"op {op} {{ input x : tensor<int32>[N] output y : tensor }}\n" for op in ops)
     kernels = """
         #include "own.ops.h"
@@ -143,11 +186,16 @@ def test_sanitizers_see_what_fences_cannot(tmp_path):
         void overflow(Context&, In<int> x, Out<int> y) {
           for (int64_t i = 0; i < x.numel(); ++i) y[i] = x[i] * 1000000000;
         }
+        #include <array>
+        void throws(Context& ctx, In<int> x, Out<int> y) {
+          if (!std::array<int, 4>{}.at(x.numel())) fine(ctx, x, y);
+        }
     """
     lines = "".join(f"OPWELD_KERNEL({op}, CPU, CONTIGUOUS, {op.lower()});\n" for op in ops)
     write(tmp_path, {"own.op": spec, "own.cc": textwrap.dedent(kernels) + lines})
     done = opweld_command("test", tmp_path, "--sanitize", "--cases", 12, "--json")
-    heap, overflow = json.loads(done.stdout)["failures"]
+    heap, overflow, throws = json.loads(done.stdout)["failures"]
+    assert throws["check"] == "crash" and "kernel threw: array::at" in throws["message"]
     assert (heap["check"], overflow["check"]) == ("sanitizer", "sanitizer")
     assert "heap-buffer-overflow" in heap["message"] and "own.cc:10" in heap["message"]
     assert "signed integer overflow" in overflow["message"] and "sanitize=True" in overflow["code"]

@@ -85,7 +85,7 @@ def test_the_correct_op_among_them_passes(report):
     assert checks.keys() >= {"written", "bounds", "inputs", "refusal", "repeat", "layout", "fork"}
 
 
-@pytest.mark.parametrize("op", ["IgnoresStrides", "ReadsPastEnd", "RacesInTail", "NarrowAttr"])
+@pytest.mark.parametrize("op", ["IgnoresStrides", "RacesInTail", "NarrowAttr", "Hangs"])
 def test_the_printed_code_fails_in_the_same_words(report, op):
     failure = failure_of(report, op)
     with pytest.raises(AssertionError, match=re.escape(failure["message"])):

@@ -6,6 +6,7 @@ call that failed. The expressions hold only numbers and dtype names, never a use
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -123,7 +124,13 @@ def dense(array: Array) -> Array:
 
 
 def is_float(array: Array) -> bool:
-    return array.dtype.name in dtypes.DIFFERENTIABLE
+    return name_of(array.dtype) in dtypes.DIFFERENTIABLE
+
+
+@functools.cache
+def name_of(dtype: np.dtype[Any]) -> str:
+    """NumPy works out `dtype.name` in Python each time, which took a tenth of a run."""
+    return dtype.name
 
 
 def widened(array: Array) -> Array:

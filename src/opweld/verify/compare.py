@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,7 @@ import numpy as np
 from opweld.hosts.arguments import map_tensors, tensors_in
 from opweld.spec import dtypes
 from opweld.spec import model as m
-from opweld.verify.arrays import Array, is_float, limits, widened
+from opweld.verify.arrays import Array, is_float, limits, name_of, widened
 from opweld.verify.inputs import Arguments
 
 Tensors = Mapping[str, Array]
@@ -34,7 +36,7 @@ def inputs_of(op: m.Op, arguments: Arguments) -> list[Array]:
 
 def coarsest(arrays: Iterable[Array], *, computing: bool = False) -> float:
     """The largest rounding step of their dtypes, or of those that they are computed in."""
-    names = [array.dtype.name for array in arrays if is_float(array)]
+    names = [name_of(array.dtype) for array in arrays if is_float(array)]
     names = list(map(dtypes.accumulator, names)) if computing else names
     return max((EPSILON[name] for name in names), default=EPSILON["float64"])
 
@@ -87,6 +89,8 @@ def disagreement(
     """
     if got.keys() != want.keys():
         return f"the results are {', '.join(got) or 'none'} and not {', '.join(want) or 'none'}"
+    if all(_identical(y, want[label]) for label, y in got.items()):
+        return None
     inputs = inputs_of(op, arguments)
     terms = max(array.size for array in inputs)
     summing = 16 * math.sqrt(terms + 1) * coarsest([*inputs, *got.values()], computing=True)
@@ -118,7 +122,44 @@ def disagreement(
         for label, y in (again(arguments | moved) or {}).items():
             if label in still and y.shape == still[label].shape and is_float(got[label]):
                 slack[label] = max(slack[label], 2 * largest(_float(y) - _float(still[label])))
+    want = _either_side(op, arguments, got, want, again)
     return difference(slack)
+
+
+def _either_side(
+    op: m.Op,
+    arguments: Arguments,
+    got: Tensors,
+    want: Tensors,
+    again: Callable[[Arguments], Tensors | None],
+) -> Tensors:
+    """`want`, with `got`'s integers where a rounding error decides them, as in a quantizer.
+
+    That is rare, unlike a wrong rule for ties. A tensor moves by one factor, which keeps its
+    order, and so a wrong index stays wrong.
+    """
+    rare = {
+        label: want[label] == y
+        for label, y in got.items()
+        if not is_float(y)
+        and y.shape == want[label].shape
+        and 0 < np.count_nonzero(y != want[label]) <= 1 + y.size // 1000
+    }
+
+    def scaled(sign: int, x: Array) -> Array:
+        step = EPSILON.get(name_of(x.dtype))
+        return np.asarray(widened(x) * (1 + 2 * sign * step)).astype(x.dtype) if step else x
+
+    for tensor, sign in itertools.product(op.inputs if rare else (), (1, -1)):
+        moved = {tensor.name: map_tensors(partial(scaled, sign), arguments[tensor.name])}
+        for label, y in (again(arguments | moved) or {}).items():
+            if label in rare and y.shape == got[label].shape:
+                rare[label] |= y == got[label]
+    return {**want, **{label: got[label] for label, right in rare.items() if right.all()}}
+
+
+def _identical(a: Array, b: Array) -> bool:
+    return (a.dtype, a.shape) == (b.dtype, b.shape) and a.tobytes() == b.tobytes()
 
 
 def _float(array: Array) -> Array:
@@ -134,7 +175,7 @@ def largest(array: Array) -> float:
 def _difference(label: str, got: Array, want: Array, relative: float, slack: float) -> str | None:
     if got.shape != want.shape:
         return f"{label} has shape {list(got.shape)} and not {list(want.shape)}"
-    if got.dtype == want.dtype and got.tobytes() == want.tobytes():
+    if _identical(got, want):
         return None
     if not is_float(got):
         wrong = np.asarray(got != want)

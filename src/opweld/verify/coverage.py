@@ -72,9 +72,11 @@ class Tally:
         self.able: set[str] = set()
         self.unable: dict[str, str] = {}
         self._declined = Counter[str]()
+        self._computed = False  # a call with something to do has run
 
     def add(self, outcome: Outcome) -> None:
         self._entry.calls += 1
+        self._computed |= bool(outcome.passed) and not outcome.trivial
         if outcome.declined:
             self._declined[outcome.declined] += 1
         for check in dict.fromkeys(outcome.passed):
@@ -87,6 +89,9 @@ class Tally:
             report.skip(
                 op.name, "all", f"the kernel declined {count} of {entry.calls} calls, as in: {why}"
             )
+        if generated and entry.checks and not self._computed:
+            report.skip(op.name, "all", "only calls with an empty first input ran")
+            entry.checks = {}
         if not entry.checks:
             return
         entry.checks = {check: entry.checks[check] for check in _ORDER if check in entry.checks}

@@ -55,6 +55,7 @@ class Outcome:
     passed: list[str] = field(default_factory=list)
     tensors: Tensors | None = None
     declined: str | None = None
+    trivial: bool = False  # the first input is empty, and so may be the kernel's loops
     seconds: float = 0.0
     reference_seconds: float = 0.0
 
@@ -125,6 +126,7 @@ class _Checks:
             first.tensors,
             min(first.seconds, second.seconds),
         )
+        self.outcome.trivial = not inputs_of(op, arguments)[0].size
         self._check("repeat", lambda: self._repeat(first, second))
 
         call = self._call

@@ -23,7 +23,7 @@ from opweld.core.marshal import Memory
 from opweld.core.package import LoadedPackage
 from opweld.hosts.numpy import dtype_named
 from opweld.spec import model as m
-from opweld.verify.arrays import Array, dense
+from opweld.verify.arrays import Array, dense, name_of
 from opweld.verify.cases import labelled
 from opweld.verify.compare import first_change
 from opweld.verify.inputs import Arguments
@@ -35,7 +35,16 @@ NAN, JUNK = 0xFF, 0x3C  # as bytes: NaN or -1 in every dtype, and a number that 
 THREADS = 4
 _RANGES = 7
 _FENCED_SCRATCH = 64  # a kernel may ask once for each row
-_MISUSE = re.compile(r": (the kernel (did not|gave|threw)|\w+ (was allocated|needs \d+ sizes))")
+_MISUSE = re.compile(
+    r": (the kernel (did not|gave)|\w+ (was allocated|needs \d+ sizes)|a Python kernel (must|kept))"
+)
+# What the language or its library throws at a slip, and no author throws to turn a call down.
+_ACCIDENT = re.compile(
+    r"the kernel threw|(vector|array|deque|bitset|(unordered_)?map|_Map_base|basic_string\w*|std)::"
+    r"|cannot create std::|bad[ _](optional|variant|any|function)|sto(i|u?ll?|f|l?d)$"
+    r"|(Index|Key|Name|UnboundLocal|Attribute|ZeroDivision|Recursion)Error at "
+    r"|ValueError at \S+: (operands )?could not (be )?broadcast"
+)
 
 _Task = c.CFUNCTYPE(None, c.c_int64, c.c_int64, c.c_void_p)
 _Split = c.CFUNCTYPE(None, c.c_void_p, c.c_int64, c.c_int64, _Task, c.c_void_p)
@@ -138,7 +147,8 @@ class Caller:
         if status and _MISUSE.search(message):
             raise Finding("written", message.partition(": ")[2])
         if status:
-            raise Declined(message.partition(": ")[2])
+            why = message.partition(": ")[2]
+            raise Finding("crash", f"{who} threw: {why}") if _ACCIDENT.match(why) else Declined(why)
         return run.result
 
 
@@ -181,7 +191,7 @@ class _Run:
         else:
             self._read.append((fenced, array))
         steps = tuple(stride // array.itemsize for stride in strides)
-        return Memory(fenced.address, array.dtype.name, array.shape, steps)
+        return Memory(fenced.address, name_of(array.dtype), array.shape, steps)
 
     def _allocate(self, _: Any, index: int, pointer: Any) -> int:
         output, memory = self._op.outputs[index], Memory.of(pointer.contents)

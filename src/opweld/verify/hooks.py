@@ -56,7 +56,9 @@ def read_hooks(path: str, ops: Mapping[str, m.Op]) -> dict[str, Hooks]:
             found[op.name][kind] = _checked(f"{file}: {name}", kind, value, op)
         elif os.path.isdir(path):  # beside one spec or library, it may be for another
             hint = suggest(function, list(by_function), "the ops are " + ", ".join(by_function))
-            raise HookError(f"{file}: {name} is for no op; {hint}")
+            raise HookError(
+                f"{file}: {name} is for no op; {hint}. A helper's name can start with _"
+            )
     return {name: Hooks(**hooks) for name, hooks in found.items()}
 
 

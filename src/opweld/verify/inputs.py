@@ -200,7 +200,7 @@ def _replaced(param: m.Tensor | m.Attr, value: Any, case: Case) -> Any:
 
 
 def info(array: Array) -> TensorInfo:
-    return TensorInfo(array.dtype.name, list(array.shape), array)
+    return TensorInfo(arrays.name_of(array.dtype), list(array.shape), array)
 
 
 def checked_call(package: str, op: m.Op, arguments: Arguments) -> CheckedCall:

@@ -42,6 +42,8 @@ def run(path: str, options: Options, call: tuple[str, Mapping[str, Any]] | None 
         "OPWELD_NUM_THREADS": os.environ.get("OPWELD_NUM_THREADS") or str(THREADS),
         "OPWELD_CHECK_NAN": "0",
     }
+    if path.endswith(".whl"):
+        raise SetupError(f"{path} is a wheel; install or unzip it, and give the .so file in it")
     project = None if is_library(path) else find_project(path)
     if options.sanitize:
         if not (project and project.sources):

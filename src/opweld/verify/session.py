@@ -47,8 +47,8 @@ def op_named(package: m.Package, name: str) -> m.Op:
 
 
 class _Found(Exception):
-    def __init__(self, finding: Finding, where: str, call: Call) -> None:
-        self.finding, self.where, self.call = finding, where, call
+    def __init__(self, finding: Finding, where: str, call: Call, timeout: float = 0) -> None:
+        self.finding, self.where, self.call, self.timeout = finding, where, call, timeout
 
 
 class Session:
@@ -157,6 +157,7 @@ class Session:
             trial, found = self._shrunk(op, planner, trial, found)
             extra: dict[str, Any] = {"sanitize": True} if self._options.sanitize else {}
             extra |= {"hosts": [found.where]} if found.where in self._hosts else {}
+            extra |= {"timeout": found.timeout} if found.finding.check == "hang" else {}
             self._fail(op, found, snippet.snippet(self._target.path, op, found.call, trial, extra))
             return
         for key in (key for key in keys if not done[key]):
@@ -206,7 +207,7 @@ class Session:
             try:
                 return sandbox.call("examine", call, *args, timeout)
             except Finding as finding:
-                raise _Found(finding, where, call) from None
+                raise _Found(finding, where, call, timeout) from None
 
         outcome: Outcome = ask(self._isas[best], best, left_out, None)
         if "isa" not in left_out:
