@@ -25,6 +25,11 @@ _PADDLE = os.path.dirname(paddle.__file__)
 _INCLUDE = os.path.join(HERE, "include")
 _TORCH_LIBRARIES = ("c10", "c10_cuda", "torch", "torch_cpu", "torch_cuda", "torch_python")
 _NVCC_FLAGS = ["--expt-relaxed-constexpr", "-Xcompiler", "-fPIC"]
+# As in torch's builds: with these operators, a comparison of two at::Half is ambiguous.
+_NVCC_FLAGS += [
+    f"-D__CUDA_NO_{name}__"
+    for name in ("HALF_OPERATORS", "HALF_CONVERSIONS", "BFLOAT16_CONVERSIONS", "HALF2_OPERATORS")
+]
 
 
 @provide("utils.cpp_extension.include_paths")
@@ -152,7 +157,7 @@ class BuildExtension(_build_ext):  # type: ignore[misc,valid-type]
             f"-Wl,-rpath,$ORIGIN/{'../' * extension.name.count('.')}paddle/base",
         ]
         if cuda:
-            extension.include_dirs.append(os.path.join(cuda, "include"))
+            extension.include_dirs += [f"{cuda}/include", f"{cuda}/include/cccl"]
             extension.extra_link_args += ["-L" + os.path.join(cuda, "lib64"), "-lcudart"]
         if "-fopenmp" in _flags(extension.extra_compile_args, "cxx"):
             extension.extra_link_args.append("-fopenmp")
