@@ -30,6 +30,7 @@ gradgradcheck(Once.apply, leaf(2)); gradcheck(Doubled.apply, leaf(2).detach()); 
 gradcheck(lambda v: Doubled.apply(v * 1), leaf(2)); gradcheck(updated, leaf(2)); unused()
 gradcheck(Short.apply, (leaf(2), 1)); gradcheck(scaled, leaf(2)); torch.ops.own.scaled(x, by=3.0)
 torch.ops.own.scaled(x, 3.0); torch.ops.own.scaled(x, other=1); torch.ops.own.absent(x)
+gradcheck(lambda v: v.new_zeros(3).scatter_add_(0, i[0], v).div_(2), leaf(3)); x.std(dim=1)
 close(x, x + 1e-6); close(x, x + 1e-3); close(x, x.double()); close(x, x[:1]); close([x, 1], [x, 2])
 """
 close = torch.testing.assert_close

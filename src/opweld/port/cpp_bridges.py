@@ -12,12 +12,21 @@ from opweld.port.model import Bridge, Layer
 from opweld.port.python_bridges import FOLDER
 
 _FOLDER = FOLDER / "include" / "paddle_bridge"
-# In the order of inclusion. All from tensor.h on need the tensor bridge, which is made of TENSOR.
+# In the order of inclusion. All from scalars.h on need the tensor bridge, which is made of TENSOR.
 PIECES = (
-    *("version.h", "checks.h", "dispatch.h", "scalars.h", "tensor.h", "functions.h", "accessors.h"),
+    *(
+        "names.h",
+        "version.h",
+        "checks.h",
+        "dispatch.h",
+        "scalars.h",
+        "tensor.h",
+        "functions.h",
+        "accessors.h",
+    ),
     *("parallel.h", "pad.h", "utilities.h", "cuda.h", "atomics.h", "library.h", "autograd.h"),
 )
-TENSOR = ("checks.h", "scalars.h", "tensor.h", "functions.h")
+TENSOR = ("names.h", "checks.h", "scalars.h", "tensor.h", "functions.h")
 _PARTS_OF_TENSOR = ("calls.h", "strides.h", "casters.h", "members.h")
 # The headers of Paddle's that a piece stands in for.
 _OPS = (

@@ -98,11 +98,14 @@ def _stores_back(frame: Any) -> bool:
     return store in ("STORE_SUBSCR", "STORE_SLICE")
 
 
+def _recorded(*values: Any) -> bool:
+    needed = any(isinstance(x, Tensor) and not x.stop_gradient for x in values)
+    return needed and bool(paddle.is_grad_enabled())
+
+
 def in_place(function: Any, augmented: bool = False) -> Any:
     def method(self: Any, *args: Any, **keywords: Any) -> Any:
-        values = (self, *args, *keywords.values())
-        recorded = any(isinstance(x, Tensor) and not x.stop_gradient for x in values)
-        recorded = recorded and paddle.is_grad_enabled()
+        recorded = _recorded(self, *args, *keywords.values())
         if recorded and augmented and _stores_back(sys._getframe(1)):
             return function(self.clone(), *args)
         refuse_view(self)
@@ -201,6 +204,22 @@ def comparisons() -> None:
     for name in ("ne", "lt", "le", "gt", "ge"):
         for full in (name, f"Tensor.{name}"):
             put(full, lambda x, other, name=name: _binary(getattr(operator, name), x, other))
+
+
+@provide(when=("Tensor.scatter_add_", "Tensor.index_add_"))
+def accumulations() -> None:
+    """Paddle saves their result for backward, so a later in-place operation on it is an error.
+
+    Until: hasattr(torch.ones(1), "__iadd__")
+    """
+    for name in ("scatter_add_", "index_add_"):
+        native = getattr(Tensor, name)
+        recorded = in_place(lambda x, *args, f=native, **named: f(x.clone(), *args, **named))
+
+        def method(self: Any, *args: Any, _ways: Any = (native, recorded), **keywords: Any) -> Any:
+            return _ways[_recorded(self, *args, *keywords.values())](self, *args, **keywords)
+
+        put(f"Tensor.{name}", method)
 
 
 @provide("Tensor.copy_")

@@ -142,6 +142,17 @@ def log_softmax(input: Any, dim: int, dtype: Any = None) -> Any:
     return paddle.nn.functional.log_softmax(input, dim, dtype)
 
 
+@provide("std", "Tensor.std")
+def std(input: Any, dim: Any = None, unbiased: bool = True, keepdim: bool = False) -> Any:
+    """Paddle's does not know `dim`.
+
+    Until: torch.ones(2).std(dim=0).item() == 0
+    """
+    if isinstance(dim, bool):
+        dim, unbiased = None, dim
+    return paddle.std(input, dim, unbiased, keepdim)
+
+
 @provide("randint")
 def randint(
     *args: Any, size: Any = None, dtype: Any = None, device: Any = None, **ends: Any

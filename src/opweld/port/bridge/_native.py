@@ -17,6 +17,7 @@ _KEYWORDS = {
     "div": (2, ["rounding_mode"]),
     "addmm": (3, ["beta", "alpha"]),
     "baddbmm": (3, ["beta", "alpha"]),
+    "gather": (3, ["sparse_grad"]),
     "mean": (2, ["keepdim"]),
     "sum": (2, ["keepdim"]),
 }
@@ -76,6 +77,7 @@ def call(name: str, args: list[Any]) -> Any:
         keywords.update({"dtype": last} if isinstance(last, paddle.dtype) else last or {})
     first, names = _KEYWORDS.get(short, (len(args), []))
     keywords.update({names[index]: value for index, value in enumerate(args[first:])})
+    keywords.pop("sparse_grad", None)  # it changes only how the gradient is stored
     homes = (name, short, f"Tensor.{short}", f"nn.functional.{short}")
     function = next(found for found in map(current, homes) if callable(found))
     return function(*args[:first], **keywords)
