@@ -5,6 +5,7 @@ import os
 import random
 import sys
 import sysconfig
+import tempfile
 import time
 import zipfile
 from pathlib import Path
@@ -175,3 +176,62 @@ def test_damage_anywhere_gets_a_report(bench):
         (bench.folder / f"lib{index}.so").write_bytes(data)
     codes = {finding.code for finding in diagnose([str(bench.folder)]).findings}
     assert {"damaged", "cut-off", "undefined-symbol"} <= codes
+
+
+def test_an_empty_name_is_not_the_current_folder():
+    with pytest.raises(SetupError, match="neither a file nor"):
+        diagnose([""])
+
+
+@pytest.mark.parametrize("marker", ['os_name ~= "x"', '"a" in extras', '"a" == "b"'])
+def test_a_marker_that_means_nothing_hides_no_other_requirement(bench, marker):
+    requires = f"Requires-Dist: torch; {marker}\nRequires-Dist: torch==1.13.1"
+    bench.told(wheel(bench.folder, {}, requires=requires), problems="framework-version")
+
+
+def test_odd_archives_and_models(bench):
+    path = bench.folder / "pack-1.0-py3-none-any.whl"
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_LZMA) as archive:
+        archive.writestr("pack-1.0.dist-info/METADATA", random.Random(0).randbytes(2000).hex())
+    data = path.read_bytes()
+    path.write_bytes(data[:200] + b"\xff" * 60 + data[260:])
+    bench.told(path, problems="cut-off")
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("pack-1.0.dist-info", "")
+    bench.told(path, problems="damaged")
+
+    with zipfile.ZipFile(path := bench.folder / "model.pt2", "w") as archive:
+        targets = ("torch.ops.a", "torch.ops.a.b.c.d", "torch.ops.mine.op.default")
+        archive.writestr("models/model.json", json.dumps([{"target": name} for name in targets]))
+    assert "which calls mine::op\n" in bench.told(path, problems="op-missing")
+    (path := bench.folder / "blockless.pdmodel").write_bytes(b"\x08\x01")
+    bench.told(path, problems="cut-off")
+
+
+def test_a_wheel_writes_nothing_outside_its_folder(bench, monkeypatch):
+    (temporary := bench.folder / "tmp").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(temporary))
+    library = bench.build("libgood.so", HELPER)
+    files = {"../up.so": library, str(temporary / "absolute.so"): library}
+    assert "2 shared libraries" in bench.told(wheel(bench.folder, files), problems="")
+    assert not list(temporary.iterdir())
+
+
+def test_damage_nearby_does_not_stop_a_diagnosis(bench, monkeypatch):
+    library = bench.build("libbad.so", CALLS)
+    write(bench.folder, {"odd_setup.py": "paddle\nsources=[{[]}]\n"})
+    os.mkfifo(bench.folder / "pipe_setup.py")
+    files = {"METADATA": "Name: odd\n", "entry_points.txt": "[group]\nno value\n"}
+    (write(bench.folder / "site/odd-1.dist-info", files) / "RECORD").write_bytes(b"\xe9.so,,\n")
+    monkeypatch.syspath_prepend(bench.folder / "site")
+    bench.told(library, op="mine::op", problems="undefined-symbol op-missing")
+
+
+def test_a_files_name_stays_text_in_suggested_code(bench):
+    for name, code in {"ok": "import ok", "a;b()#": "importlib.import_module('a;b()#')"}.items():
+        module = bench.build(f"{name}.so", "void PyInit_ok(void) {}")
+        assert f"`{code}`" in bench.told(module, host="onnxruntime", problems="wrong-loader")
+
+
+def test_a_plain_name_may_be_a_frameworks_own_op(bench):
+    assert "`opweld locate relu`" in bench.told(op="relu", problems="op-missing")

@@ -79,7 +79,7 @@ class Examiner:
                     if load.missing and framework.name == "torch":
                         # It then looks for NVIDIA's wheels on the whole of sys.path.
                         wheels = [p for p in installed.owners() if f"{os.sep}nvidia{os.sep}" in p]
-                        load = _preloaded(process, elf.read(path), wheels)
+                        load = _preloaded(process, elf.read(path), wheels, shared)
                     process = load.process
                     findings += check_load(load, framework)
                 except Unreadable as error:
@@ -196,13 +196,13 @@ def _among(siblings: list[str], load: Load) -> dict[str, str]:
     return copies
 
 
-def _preloaded(process: Process, file: Elf, siblings: list[str]) -> Load:
+def _preloaded(process: Process, file: Elf, siblings: list[str], shared: bool = False) -> Load:
     """The load, once the package has opened the libraries that the loader would not find."""
     order: list[str] = []
     while True:
         loads, current = [], process
         for path in (*order, file.path):
-            loads.append(current.open(path))
+            loads.append(current.open(path, shared and path == file.path))
             current = loads[-1].process
         copies = [path for load in loads for path in _among(siblings, load).values()]
         if not (more := [path for path in dict.fromkeys(copies) if path not in order]):

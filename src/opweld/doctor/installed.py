@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import csv
 import functools
 import glob
@@ -145,8 +146,11 @@ def locate(module: str) -> list[str]:
 
 def libraries_of(distribution: importlib.metadata.Distribution) -> list[str]:
     """From the text of its record, since `files` takes long to describe torch's 12,000."""
-    lines = (distribution.read_text("RECORD") or "").splitlines()
-    rows = csv.reader(line for line in lines if ".so" in line)
+    try:
+        lines = (distribution.read_text("RECORD") or "").splitlines()
+        rows = list(csv.reader(line for line in lines if ".so" in line))
+    except (OSError, ValueError, csv.Error):  # one damaged install must not stop every diagnosis
+        return []
     names = (row[0] for row in rows if LIBRARY_NAME.search(row[0]))
     return [os.path.abspath(str(distribution.locate_file(name))) for name in names]
 
@@ -169,7 +173,12 @@ def framework_folders() -> list[str]:
 
 def op_packages() -> dict[str, importlib.metadata.EntryPoint]:
     """What `opweld wheel` made and pip installed, by the name of the spec's package."""
-    return {entry.name: entry for entry in importlib.metadata.entry_points(group="opweld.packages")}
+    found: dict[str, importlib.metadata.EntryPoint] = {}
+    for distribution in importlib.metadata.distributions():
+        with contextlib.suppress(OSError, ValueError, TypeError):  # its metadata is damaged
+            for entry in distribution.entry_points.select(group="opweld.packages"):
+                found.setdefault(entry.name, entry)
+    return found
 
 
 def glibc() -> str:

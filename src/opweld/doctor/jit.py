@@ -107,9 +107,9 @@ def _paddle_inputs(folder: Path) -> Iterator[str]:
         *folder.glob("*_setup.py"),
         *folder.parent.glob(f"{glob.escape(folder.name)}_setup.py"),
     ):
-        text = script.read_text(errors="replace")
+        text = script.read_text(errors="replace") if script.is_file() else ""
         if "paddle" in text and (sources := re.search(r"sources=(\[.*?\]),?\n", text)):
-            with contextlib.suppress(ValueError, SyntaxError):
+            with contextlib.suppress(ValueError, SyntaxError, TypeError):
                 yield from map(str, ast.literal_eval(sources[1]))
 
 

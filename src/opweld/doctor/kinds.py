@@ -5,6 +5,7 @@ from __future__ import annotations
 import glob
 import importlib.machinery
 import json
+import keyword
 import os
 import re
 from collections.abc import Iterator
@@ -63,8 +64,14 @@ def how_to_load(path: str, host: str) -> str:
         "paddle": f"paddle.utils.cpp_extension.load_op_meta_info_and_register_op({path!r})",
         "onnxruntime": f"session_options.register_custom_ops_library({path!r})",
         "jax": f"jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(ctypes.CDLL({path!r})[name]))",
-        "python": f"import {module_name(path)}",
+        "python": how_to_import(module_name(path)),
     }.get(host, f"ctypes.CDLL({path!r})")
+
+
+def how_to_import(module: str) -> str:
+    """The name comes from a file's, which may be any text, and the user will paste the result."""
+    plain = all(part.isidentifier() and not keyword.iskeyword(part) for part in module.split("."))
+    return f"import {module}" if plain else f"importlib.import_module({module!r})"
 
 
 def module_name(path: str) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import mmap
 import os
 import re
@@ -15,13 +16,19 @@ from opweld.doctor import elf, installed
 from opweld.doctor.headers import Unreadable
 from opweld.doctor.op_names import OpName, parse_op
 
-ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError, OSError)
+ZIP_ERRORS: tuple[type[Exception], ...]
+ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, OSError)
+with contextlib.suppress(ImportError):  # a Python may be built without it
+    from lzma import LZMAError
+
+    ZIP_ERRORS += (LZMAError,)
 _ONNX_DOMAINS = re.compile(
     r"|ai\.onnx(\.ml|\.training|\.preview.*)?|com\.(microsoft|ms\.internal).*"
 )
 _TORCH_CALL = re.compile(
     rb"(?<![\w.])ops\.(\w+\.\w+(?:\.\w+)?)\("  # TorchScript
-    rb'|"(?:target|as_operator)": ?"(?:torch\.ops\.([\w.]+)|(\w+::[\w.]+))"'  # torch.export
+    rb'|"(?:target|as_operator)": ?"'  # torch.export
+    rb'(?:torch\.ops\.(\w+\.\w+(?:\.\w+)?)|(\w+::\w+(?:\.\w+)?))"'
 )
 _TORCH_GRAPH = re.compile(r"(^|/)code/.*\.py$|(models/.*|aotinductor/.*|exported_program)\.json$")
 
@@ -83,7 +90,8 @@ def _balanced(data: mmap.mmap) -> bool:
 
 def _paddle_legacy(path: str, data: mmap.mmap) -> Model:
     """This format does not mark custom ops: they are those whose names Paddle does not hold."""
-    blocks = _fields(data, (0, len(data)), 1)
+    if not (blocks := list(_fields(data, (0, len(data)), 1))):
+        raise ValueError
     types = {_text(data, op, 3) for block in blocks for op in _fields(data, block, 4)}
     paddle = installed.find_framework("paddle")
     own = [elf.read(library) for library, _ in paddle.entry_points()] if paddle else []

@@ -42,7 +42,7 @@ def judge(
     elif trial and seen:
         step = added[seen[0]].step
         if step.loader == "import":
-            yield _found(want, f"{op.text} is added by {step}", f"import {step.module}")
+            yield _found(want, f"{op.text} is added by {step}", kinds.how_to_import(step.module))
         elif library and library.subject.modules and step.loader in ("torch", "paddle"):
             yield _never_loaded(want, library)
         else:
@@ -104,7 +104,7 @@ def _how(offer: Offer, op: OpName) -> str:
     if owner and offer.host != "onnxruntime":
         top = os.path.relpath(file.real, os.path.realpath(str(owner.locate_file(""))))
         if os.sep in top:
-            return f"import {top.split(os.sep)[0]}"
+            return kinds.how_to_import(top.split(os.sep)[0])
     return kinds.how_to_load(offer.path, "python" if is_module else offer.host)
 
 
@@ -125,7 +125,8 @@ def _found(want: Want, cause: str, how: str) -> Finding:
 
 def _never_loaded(want: Want, library: Examined) -> Finding:
     module = library.subject.modules[0]
-    cause = f"{want.op.text} does not exist after `import {module}`: its library is never loaded"
+    statement = kinds.how_to_import(module)
+    cause = f"{want.op.text} does not exist after `{statement}`: its library is never loaded"
     evidence = [f"loading {library.path} adds it"]
     fix = f"run `{kinds.how_to_load(library.path, library.kinds[0])}`, best in the package itself"
     return Finding("never-loaded", want.model, cause, evidence, fix)
@@ -144,6 +145,9 @@ def _missing(want: Want, catalogue: Catalogue, added: list[str]) -> Finding:
     evidence += some(f"{o.path} has {listed(o.names()) or 'other ops'}" for o in catalogue.given)
     beside = ", those beside the model" * bool(want.model)
     evidence.append(f"searched: the libraries named{beside} and those installed")
+    if not (op.namespace or op.host):
+        ask = command("opweld", "locate", op.name)
+        evidence.append(f"not searched: the frameworks' own ops, which {ask} finds")
     whose = (
         f" (look for a package named {op.namespace})" if op.namespace and not op.built_in else ""
     )

@@ -52,10 +52,10 @@ def has_all(path: str, patterns: Iterable[str]) -> bool:
 
 def resolve(name: str, cleanup: ExitStack) -> Subject:
     path = os.path.abspath(os.path.expanduser(name))
-    if os.path.isdir(path):
-        return _folder(name, path)
     if not os.path.lexists(path) or not name:
         return package(name)
+    if os.path.isdir(path):
+        return _folder(name, path)
     try:
         if path.lower().endswith(".whl"):
             return _wheel(name, path, cleanup)

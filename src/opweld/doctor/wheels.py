@@ -13,8 +13,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 
-from packaging.requirements import InvalidRequirement, Requirement
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.tags import Tag, parse_tag, sys_tags
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 from packaging.version import InvalidVersion, Version
@@ -45,7 +45,7 @@ def unpack(path: str, cleanup: ExitStack) -> tuple[str, list[str], Distribution]
     except (*ZIP_ERRORS, ValueError) as error:
         raise Unreadable(path, "cut-off", f"the wheel is cut off or damaged: {error}") from None
     own = [os.path.join(site, name) for name in sorted(os.listdir(site))]
-    records = [entry for entry in own if entry.endswith(".dist-info")]
+    records = [entry for entry in own if entry.endswith(".dist-info") and os.path.isdir(entry)]
     if not records:
         raise Unreadable(path, "damaged", "it is no wheel: it has no .dist-info folder")
     # Run paths such as $ORIGIN/../torch/lib must lead where they would after installing.
@@ -104,7 +104,7 @@ def check_requirements(name: str, distribution: Distribution) -> Iterator[Findin
             if not framework or wanted.specifier.contains(Version(framework.version), True):
                 continue
             floors = SpecifierSet(",".join(str(s) for s in wanted.specifier if ">" in s.operator))
-        except (InvalidRequirement, InvalidVersion, InvalidSpecifier):
+        except (ValueError, KeyError):  # a requirement, version or marker that means nothing
             continue
         too_old = not floors.contains(framework.version, True)
         pin = f"{wanted.name}{wanted.specifier}"
