@@ -17,11 +17,12 @@ from opweld.doctor.headers import Unreadable
 from opweld.doctor.op_names import OpName, parse_op
 
 ZIP_ERRORS: tuple[type[Exception], ...]
-ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, OSError)
+ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, OSError, ValueError)
 with contextlib.suppress(ImportError):  # a Python may be built without it
     from lzma import LZMAError
 
     ZIP_ERRORS += (LZMAError,)
+_MODEL_ERRORS: tuple[type[Exception], ...] = (*ZIP_ERRORS, IndexError, struct.error)
 _ONNX_DOMAINS = re.compile(
     r"|ai\.onnx(\.ml|\.training|\.preview.*)?|com\.(microsoft|ms\.internal).*"
 )
@@ -54,7 +55,7 @@ def read_model(path: str) -> Model | None:
             return _onnx(path, data)
         if data[:4] != b"\x7fELF" and data.find(b"ML\xefR", 0, 1 << 20) >= 0:
             return _jax(path, data)
-    except (*ZIP_ERRORS, ValueError, IndexError, struct.error):
+    except _MODEL_ERRORS:
         if not data[:1].isalpha() or data[:2] == b"PK":  # a pointer or a page gets its own message
             raise Unreadable(path, "cut-off", "the model is cut off or damaged") from None
     return None

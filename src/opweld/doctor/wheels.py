@@ -42,7 +42,7 @@ def unpack(path: str, cleanup: ExitStack) -> tuple[str, list[str], Distribution]
         for part in ("platlib", "purelib"):
             for folder in Path(site).glob(f"*.data/{part}"):
                 shutil.copytree(folder, site, dirs_exist_ok=True, copy_function=os.replace)
-    except (*ZIP_ERRORS, ValueError) as error:
+    except ZIP_ERRORS as error:
         raise Unreadable(path, "cut-off", f"the wheel is cut off or damaged: {error}") from None
     own = [os.path.join(site, name) for name in sorted(os.listdir(site))]
     records = [entry for entry in own if entry.endswith(".dist-info") and os.path.isdir(entry)]
