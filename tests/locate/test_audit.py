@@ -127,3 +127,42 @@ def test_only_a_page_is_overwritten(scratch, tmp_path):
     assert source.read_text() == before
     for _ in range(2):
         assert scratch.run("audit", scratch.root, "--html", tmp_path / "p.html").exit_code == 1
+
+
+def test_an_op_that_paddle_declares_in_cpp_has_a_schema(scratch):
+    header = 'class Op {\n  static const char *name() { return "pd_op.orphan_"; }\n};'
+    write(scratch.root, {"paddle/fluid/pir/manual_op.h": header})
+    assert scratch.findings("no-schema") == []
+    ((status, file, line),) = scratch.seen(scratch.op("orphan"), "schema")
+    assert (status, file) == ("literal", "manual_op.h") and "pd_op.orphan_" in line
+
+
+def test_a_paddle_op_may_be_tested_under_another_name(tree_at, tmp_path):
+    ops = ("step_", "scale", "scale_raw", "scale_", "fill_noise", "warp", "alone")
+    schemas = "".join(f"- op : {op}\n  args : (Tensor x)\n" for op in ops)
+    files = {
+        "ops.yaml": schemas,
+        "sparse_ops.yaml": "- op : to_full\n  args : (Tensor x)\n",
+        "paddle/random.py": "def _shake_up(x):\n    return _C_ops.fill_noise(x)",
+        "test/test_it.py": "op_type = 'step'\npaddle.scale(x.to_full())\nx._shake_up()",
+        "test/test_warp.py": "api = paddle.nn.functional.warp",
+    }
+    found = tree_at(write(tmp_path, files)).findings("no-test")
+    assert [op for op, _ in found] == ["scale_", "alone"]
+
+
+def test_a_torch_op_may_be_tested_through_another(tree_at, tmp_path):
+    ops = ("loss", "_inner", "_innermost", "__and__", "idle", "_idle_inner")
+    files = {
+        "native_functions.yaml": "".join(f"- func: {op}(Tensor self) -> Tensor\n" for op in ops),
+        "Loss.cpp": """
+            namespace at::native {
+            static Tensor shared(const Tensor& self) { return at::_inner_symint(self); }
+            Tensor loss(const Tensor& self) { return shared(self); }
+            Tensor _inner(const Tensor& self) { return at::_innermost(self); }
+            Tensor idle(const Tensor& self) { return at::_idle_inner(self); }
+            }""",
+        "test/test_loss.py": "torch.loss(x)",
+    }
+    found = tree_at(write(tmp_path, files)).findings("no-test")
+    assert [op for op, _ in found] == ["aten::idle", "aten::_idle_inner"]

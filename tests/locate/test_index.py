@@ -144,3 +144,17 @@ def test_a_framework_that_does_not_load(scratch, tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(write(tmp_path / "site", {"torch.py": "import libgone"})))
     result = scratch.run("locate", "aten::add")
     assert result.exit_code == 2 and "No module named 'libgone'" in result.stderr
+
+
+def test_names_that_are_not_text(scratch):
+    write(scratch.root, {"python/paddle/odd.py": '__all__ = ["\\ud800"]'})
+    assert scratch.findings("no-docs") == [("paddle.ripple", "def ripple(x):")]
+    result = scratch.run("locate", "wav\udcff", "--tree", scratch.root)
+    assert result.exit_code == 1 and "did you mean wave" in result.stderr
+    assert "\x1b" not in scratch.run("audit", "\x1b[2J").stderr
+
+
+@pytest.mark.parametrize("condition", ["!" * 3000 + "A", "(" * 1200 + "A" + ")" * 1200], ids=len)
+def test_a_condition_that_nests_without_end(scratch, condition):
+    write(scratch.root, {"deep.cc": f"#if {condition}\n{(scratch.root / TALLY).read_text()}#endif"})
+    assert "tally" in dict(scratch.findings("duplicate"))

@@ -218,3 +218,10 @@ def test_the_yaml_of_the_torch_wheel_is_read_as_torchgen_reads_it(tree_at):
             for key, (symbol, _) in table(schema)
         }
     assert len(found) > 3000 and found == set(map(tuple, json.loads(expected)))
+
+
+def test_a_namesake_far_from_the_yaml_is_no_body(tree_at, tmp_path):
+    body = "namespace at::native { Tensor mix(const Tensor& self) {} }"
+    files = {"aten/native_functions.yaml": "- func: mix(Tensor self) -> Tensor"}
+    tree = tree_at(write(tmp_path, files | {"aten/cpu/Mix.cpp": body, "jit/ops.cpp": body}))
+    assert [file for _, file, _ in tree.seen(tree.op("mix"), "body")] == ["Mix.cpp"]

@@ -9,6 +9,7 @@ from collections.abc import Container, Iterator
 
 _Tree = str | tuple[str, "tuple[_Tree, ...]"]
 _MOST_FLAGS = 10
+_MOST_DEPTH = 32  # what nests deeper is one opaque flag
 _DEVICES = {"PADDLE_WITH_CUDA", "PADDLE_WITH_HIP", "PADDLE_WITH_XPU_KP"}  # a build has one at most
 
 
@@ -60,15 +61,17 @@ def _flags(tree: _Tree) -> Iterator[str]:
 
 
 @functools.lru_cache(maxsize=4096)
-def _parse(text: str) -> _Tree:
+def _parse(text: str, depth: int = _MOST_DEPTH) -> _Tree:
     text = text.strip()
+    if not depth:
+        return text
     for operator in ("||", "&&"):
         if len(parts := _split(text, operator)) > 1:
-            return operator, tuple(map(_parse, parts))
+            return operator, tuple(_parse(part, depth - 1) for part in parts)
     if text.startswith("!"):
-        return "!", (_parse(text[1:]),)
+        return "!", (_parse(text[1:], depth - 1),)
     if text.startswith("(") and text.endswith(")") and _is_balanced(text[1:-1]):
-        return _parse(text[1:-1])
+        return _parse(text[1:-1], depth - 1)
     return text.replace(" ", "")
 
 

@@ -16,6 +16,7 @@ from opweld._version import __version__
 from opweld.build.cache import cache_dir
 from opweld.locate.facts import Fact
 from opweld.locate.walk import Skipped, walk
+from opweld.spec.diagnostics import printable
 
 FORMAT = 1
 _BATCH = 300  # files in one transaction: an interrupted index keeps what it has read
@@ -55,7 +56,7 @@ class Index:
 
     def _select(self, condition: str, *values: str) -> list[Fact]:
         query = f"{_SELECT}{condition} ORDER BY path, line, facts.rowid"
-        rows = self._database.execute(query, values)
+        rows = self._database.execute(query, list(map(_storable, values)))
         return [
             Fact(kind, name, line, json.loads(data), path) for kind, name, line, data, path in rows
         ]
@@ -109,7 +110,7 @@ _encode = json.JSONEncoder(separators=(",", ":")).encode
 
 
 def _storable(name: str) -> str:
-    """A Python literal can spell half of a surrogate pair, which SQLite refuses."""
+    """A Python literal or an argument can hold half of a surrogate pair, which SQLite refuses."""
     return name if name.isascii() else name.encode(errors="replace").decode()
 
 
@@ -118,7 +119,7 @@ def open_index(folder: str, progress: Progress = contextlib.nullcontext) -> Iter
     root = os.path.realpath(folder)
     if not os.path.isdir(folder):
         problem = "is not a folder" if os.path.exists(folder) else "does not exist"
-        raise SetupError(f"'{folder}' {problem}; name the root of a source tree")
+        raise SetupError(printable(f"'{folder}' {problem}; name the root of a source tree"))
     name = hashlib.sha256(os.fsencode(root)).hexdigest()[:32]
     path = os.path.join(cache_dir(), f"trees-v{FORMAT}", f"{name}.sqlite")
     with contextlib.ExitStack() as stack:

@@ -15,6 +15,7 @@ from opweld.locate.follow.projects import Opweld, Pybind
 from opweld.locate.follow.python import Python
 from opweld.locate.follow.torch import Torch
 from opweld.locate.index import Index
+from opweld.spec.diagnostics import printable
 
 
 class Tree:
@@ -29,8 +30,8 @@ class Tree:
         self._names = [(framework, framework.names()) for framework in self.frameworks]
         if not any(known for _, known in self._names):
             raise SetupError(
-                f"{index.root} declares and registers no op of Paddle, PyTorch or opweld "
-                f"({len(index.files)} files read, {len(index.skipped)} skipped)"
+                f"{printable(index.root)} declares and registers no op of Paddle, PyTorch or "
+                f"opweld ({len(index.files)} files read, {len(index.skipped)} skipped)"
             )
 
     def locate(self, query: str) -> list[Trace]:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from opweld.locate import conditions
 from opweld.locate.audit.model import Evidence, Finding, NotApplicable
+from opweld.locate.audit.reach import reached
 from opweld.locate.facts import EVERY, Fact, Hop, Trace, is_test
 
 
@@ -118,9 +119,10 @@ def _takes_floats(trace: Trace) -> bool:
 
 
 def no_test(evidence: Evidence) -> Iterator[Finding]:
+    tested = reached(evidence.tree.index, evidence.traces)
     for trace in evidence.traces:
-        if "test" in trace.needs and not trace.own("test"):
-            yield Finding.at(_home(trace), trace.op, "no test names it")
+        if "test" in trace.needs and trace.op not in tested:
+            yield Finding.at(_home(trace), trace.op, "no Python test names it, or a caller of it")
 
 
 def no_empty_test(evidence: Evidence) -> Iterator[Finding]:

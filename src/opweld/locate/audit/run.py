@@ -14,7 +14,7 @@ from opweld.locate.tree import Tree
 from opweld.spec.diagnostics import printable, suggest
 
 _UNSEEN = "what a header's macro or a generator writes is not seen"
-_BY_NAME = "Python tests are matched by the names that they call"
+_BY_NAME = "Python tests are matched by the names that they call, and C++ tests are not read"
 CHECKS = (
     Check("implemented-twice", "Ops with both fluid and phi kernels", ops.implemented_twice),
     Check("no-kernel", "Schemas with no kernel", ops.schemas_without_kernel, _UNSEEN),

@@ -62,8 +62,12 @@ class Paddle:
         own = self._implementation(op)
         hops = [*apis, *self._bindings(op, schemas, customs), *own, *self._gradients(op)]
         declared = [f"fluid:{old}", f"phi:{op}", f"phi:{op}_"]
-        called = [op] if customs else [*called_as(apis, name), f"paddle.{op}", f"F.{op}"]
+        usual = (f"{module}.{op}" for module in ("paddle", "F", "paddle.nn.functional"))
+        called = [op] if customs else [*called_as(apis, name), *usual]
         quoted = mentions(op, f"{op}_", old or op)
+        if name != op and name not in self.schemas:  # then `to_dense` can mean only sparse_to_dense
+            declared.append(f"fluid:{name}")
+            quoted += mentions(name)
         hops += self.python.tests([*declared, *called, *quoted], op, old or op)
 
         trace = Trace(op, self.name, hops, aliases=[old] if old and old != op else [])
@@ -130,6 +134,9 @@ class Paddle:
         hops += map(self._operator, operators)
         for custom in find("paddle custom op", op):
             hops += self._custom(custom)
+        if not hops:
+            for fact in find("paddle pir op", op) or find("paddle pir op", f"{op}_"):
+                hops.append(Hop.at(fact, "schema", f"pd_op.{fact.name}", note="declared in C++"))
         if not hops:
             asked_by = find("paddle kernel", op)[:1]
             note = "no schema names this kernel" if self.schemas else "declared outside this tree"

@@ -6,7 +6,7 @@ import re
 
 from opweld.locate import conditions
 from opweld.locate.facts import Fact, Hop, is_test
-from opweld.locate.follow.bodies import Bodies, closeness, in_scope
+from opweld.locate.follow.bodies import Bodies, closeness, in_scope, nearest
 from opweld.locate.follow.common import registration
 from opweld.locate.follow.python import Python
 from opweld.locate.index import Index
@@ -105,6 +105,7 @@ class Kernels:
                 if in_scope(fact, scope) and not fact.data.get("private") and not is_test(fact.file)
             ]
             found, certain = _best_overloads(found, data["signature"])
+            found = nearest(found, schema.file)  # the JIT has namesakes in at::native
         kernel = data["signature"].partition("(")[0]
         if not found and data["view_copy"] and key.startswith("CompositeExplicit"):
             hop = registration(asker, kernel, key, None, None)

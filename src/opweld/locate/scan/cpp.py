@@ -49,6 +49,8 @@ def scan(path: str, source: str, macros: Iterable[Fact] = ()) -> Iterator[Fact]:
         facts = paddle_cpp.registrations(unit)
         # caffe2 and others use the name REGISTER_OPERATOR too.
         yield from (f for f in facts if f.kind != "paddle operator" or "paddle" in source)
+    if '"pd_op.' in text:
+        yield from paddle_cpp.pir_ops(unit)
     if is_torch or any(word in text for word in ("TORCH_LIBRARY", "PYBIND11_MODULE", "_DISPATCH")):
         yield from torch_cpp.registrations(unit, path)
     for match in _SINGLETON.finditer(text):

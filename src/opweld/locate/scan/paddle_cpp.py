@@ -25,6 +25,13 @@ _FLUID_BACKENDS = {"CUDA": "GPU", "CUDNN": "GPUDNN", "MKLDNN": "OneDNN", "KP": "
 _CUSTOM_PART = re.compile(r"\.\s*(Inputs|Outputs|Attrs|Set\w+Fn)\b")
 # A kernel that C++ asks for by name.
 SELECTED = re.compile(r'(?:KernelSignature(?: \w+)?\(|SelectKernel\w*\(|kernel_name =)\s*"(\w+)"')
+_PIR_NAME = re.compile(r'\bname\(\)\s*\{\s*return\s+"pd_op\.(\w+)"')
+
+
+def pir_ops(unit: Unit) -> Iterator[Fact]:
+    """Ops that have a hand-written class in place of a YAML entry."""
+    for match in _PIR_NAME.finditer(unit.text):
+        yield unit.fact("paddle pir op", match[1], match.start())
 
 
 def registrations(unit: Unit) -> Iterator[Fact]:
