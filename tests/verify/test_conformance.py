@@ -167,6 +167,18 @@ def test_slips_fail_and_rounding_to_integers_does_not(tmp_path):
     assert not checked["Picky"] and checked["Quantize"]["reference"] > 20
 
 
+def test_one_call_is_repeated_until_a_rare_fault_shows(tmp_path):
+    checks = """
+        import itertools, os, opweld
+        calls = itertools.count()
+        def rare(x, y):
+            y[...] = next(calls) == 30
+        opweld.load(os.path.dirname(__file__)).unwritten.kernel(rare)
+    """
+    with pytest.raises(AssertionError, match=r"fails 'repeat' .* another run differs"):
+        check_call(project(tmp_path, checks), "Unwritten", {"x": np.ones(1 << 15, "float32")})
+
+
 def test_sanitizers_see_what_fences_cannot(tmp_path):
     ops = ("Heap", "Overflow", "Throws", "Fine")
     spec = "".join(f"op {op} {{ input x : tensor<int32>[N] output y : tensor }}\n" for op in ops)

@@ -44,7 +44,7 @@ def check_call(
 ) -> Report:
     """As `check`, for one call with NumPy arrays. A failure is printed as such a call."""
     __tracebackhide__ = True
-    options = Options(hosts=_names(hosts), timeout=timeout, sanitize=sanitize)
+    options = Options(hosts=_names(hosts), timeout=timeout, sanitize=sanitize, insist=True)
     return _passed(path, options, (op, arguments))
 
 

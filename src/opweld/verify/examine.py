@@ -48,6 +48,7 @@ _CAUSES = {
     "order": ("repeat", "the order in which the ranges of a parallel_for run"),
 }
 _MAY_USE_THREADS = 1 << 15  # elements; the kernel may have threads of its own
+_RACE_RUNS, _RACE_SECONDS = 200, 2.0
 
 
 @dataclass
@@ -77,6 +78,7 @@ class Examiner:
         package = self._library._package
         package.ops = ops  # read once, before the fork
         self._run, self._hooks = Caller(package, options.timeout), hooks
+        self._insist = options.insist
         if not options.sanitize:
             explain_bad_addresses(describe_address)
 
@@ -99,7 +101,7 @@ class Examiner:
     ) -> Outcome:
         """`other` is another instruction set, and its results."""
         self._run.timeout = timeout
-        checks = _Checks(self._run, self._hooks[call.op], call, skipped)
+        checks = _Checks(self._run, self._hooks[call.op], call, skipped, self._insist)
         with np.errstate(all="ignore"):
             try:
                 checks.run(other)
@@ -111,7 +113,10 @@ class Examiner:
 
 
 class _Checks:
-    def __init__(self, run: Caller, hooks: Hooks, call: Call, skipped: frozenset[str]) -> None:
+    def __init__(
+        self, run: Caller, hooks: Hooks, call: Call, skipped: frozenset[str], insist: bool
+    ) -> None:
+        self._insist = insist
         self._run, self._hooks, self._call, self._skipped = run, hooks, call, skipped
         self._op = run.package.ops[call.op]
         self._dense = Call(call.op, call.arguments)
@@ -204,9 +209,19 @@ class _Checks:
                 raise Finding(check, f"the result depends on {cause}: {found}")
         return f"the same call gave another result: {change}"
 
+    def _race(self, call: Call, before: Result, runs: int) -> str | None:
+        deadline = time.process_time() + _RACE_SECONDS
+        for _ in range(runs):
+            if change := changed(self._run(call, _TIGHT).tensors, before.tensors):
+                threads = os.environ["OPWELD_NUM_THREADS"]
+                return f"on {threads} threads, another run differs: {change}"
+            if time.process_time() > deadline:
+                break
+        return None
+
     def _concurrently(self, call: Call, alone: Result) -> str | None:
-        if change := changed(self._run(call, _TIGHT).tensors, alone.tensors):
-            return f"on {os.environ['OPWELD_NUM_THREADS']} threads, a second run differs: {change}"
+        if race := self._race(call, alone, _RACE_RUNS if self._insist else 1):
+            return race
         # A call that finds opweld's threads busy runs unsplit, and may round differently. So
         # these split their loops by hand, which gives the same ranges each time.
         setting = _TIGHT._replace(order="forward")
@@ -228,6 +243,8 @@ class _Checks:
                 finally:
                     os._exit(2)
             status = os.waitpid(child, 0)[1]
+        if status:  # a race may have happened to show there
+            self._check("repeat", self._race, call, before, _RACE_RUNS)
         return "after a fork, the call fails or gives another result" if status else None
 
     def _differs(self, lead: str, got: Tensors, want: Tensors) -> str | None:

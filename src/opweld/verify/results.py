@@ -31,6 +31,7 @@ class Options:
     timeout: float = TIMEOUT
     sanitize: bool = False
     huge: bool = False
+    insist: bool = False  # repeat threaded runs many times, as a race shows only by chance
 
 
 class Failure(NamedTuple):
