@@ -269,3 +269,14 @@ def test_variants_keep_their_own_code_and_constructors(project, tmp_path):
     for n, isa in enumerate(isas[: isas.index(best) + 1], start=1):
         printed = python(CALL, tmp_path / "a.so", env={"OPWELD_ISA": isa})
         assert sorted(printed.split()) == [f"{n}{n}.0", f"ended{n}", f"made{n}"]
+
+
+def test_an_assert_leaves_no_folder_in_the_library(tmp_path):
+    source = (EXAMPLES / "rescale" / "rescale.cc").read_text()
+    source = source.replace("{\n", "{\n  assert(x.rank() < 99);\n", 1)
+    spec = (EXAMPLES / "rescale" / "rescale.op").read_text().replace("package demo", "package told")
+    source = "#include <cassert>\n" + source.replace("demo", "told")
+    lib = opweld.load(write(tmp_path, {"rescale.op": spec, "rescale.cc": source}))
+    with open(lib._package.module.path, "rb") as file:
+        built = file.read()
+    assert b"x.rank() < 99" in built and bytes(tmp_path) not in built

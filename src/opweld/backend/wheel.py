@@ -106,7 +106,7 @@ def _local_paths(data: bytes, root: Path, library: Path) -> Iterator[str]:
     top = Path(os.path.abspath(root))
     held = re.findall(re.escape(os.fsencode(top)) + rb"/[^\0\n\":]*", data) if top.name else []
     if paths := sorted({*map(os.fsdecode, held)} - {*searched}):
-        yield f"the library holds the path {paths[0]}, from `assert`, -g or another flag"
+        yield f"the library holds the path {paths[0]}, from -g or another flag"
 
 
 def _lock(root: Path, package: m.Package, notes: list[str]) -> bytes:

@@ -90,6 +90,10 @@ def build_library(
     beside = (Path(source).with_name(header_name(package)) for source in project.sources)
     _refuse_stale_header(package, folder, filter(Path.exists, beside))
     flags = ["-O3", "-I", str(folder)]
+    # `assert` would put the author's folders into a library that is shipped.
+    flags += [
+        f"-fmacro-prefix-map={top}/=" for top in (project.root, folder) if "=" not in str(top)
+    ]
     flags += [arg for path in settings.include_dirs for arg in ("-I", path)]
     if nvcc:
         flags += ["-DOPWELD_WITH_CUDA=1"]
