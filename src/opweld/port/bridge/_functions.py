@@ -135,11 +135,14 @@ def one_hot(tensor: Any, num_classes: int = -1) -> Any:
 
 @provide("nn.functional.log_softmax", "log_softmax", "Tensor.log_softmax")
 def log_softmax(input: Any, dim: int, dtype: Any = None) -> Any:
-    """Paddle's does not know `dim`.
+    """Silent: Paddle's gives nothing below -64 on the CPU. It also does not know `dim`.
 
-    Until: torch.nn.functional.log_softmax(torch.ones(1), dim=0).item() == 0
+    Until: torch.nn.functional.log_softmax(torch.tensor([0.0, -99]), dim=0).tolist() == [0, -99]
     """
-    return paddle.nn.functional.log_softmax(input, dim, dtype)
+    dtype = dtype or input.dtype
+    wide = input.astype(dtype if dtype == paddle.float64 else paddle.float32)
+    shifted = wide - wide.detach().max(dim, keepdim=True)
+    return (shifted - shifted.exp().sum(dim, keepdim=True).log()).astype(dtype)
 
 
 @provide("std", "Tensor.std")
