@@ -2,11 +2,12 @@
 
 import sys
 from collections import Counter
+from pathlib import Path
 
 import pytest
 import torch
 import torch.distributed as dist
-from support import EXAMPLES, PROJECTS
+from support import EXAMPLES, PROJECTS, write
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
 from torch.distributed.tensor.debug import CommDebugMode
 from torch.testing import assert_close
@@ -121,6 +122,23 @@ def data_parallel():
     assert_close(parallel.module.weight.grad, whole.weight.grad)
 
 
+def ranks_with_nothing():
+    spec = """op Some { input x : tensor[B, N]  output y : tensor[B, N]
+        validator { assert B > 0 }  batch over B }"""
+    folder = Path(sys.argv[2]).with_name(f"rank{dist.get_rank()}")
+    folder.mkdir()
+    some = opweld.load(write(folder, {"parts.op": spec})).some
+    some.kernel(lambda x, y: y.__setitem__(..., -x))
+    x = randn(2, 3)
+    check(some, [x], [Shard(0)], Shard(0), {})
+    check(some, [x[:1]], [Shard(0)], R, {"all_gather_into_tensor": 1})
+
+    first = dist.DeviceMesh("cpu", [0])
+    y = some(distribute_tensor(x, first, [R]))
+    assert y.shape == x.shape
+    assert_close(y.to_local(), x.new_empty(0) if dist.get_rank() else -x)
+
+
 def two_axes():
     global mesh
     for shape in ((2, 1), (1, 2)):
@@ -133,7 +151,8 @@ def two_axes():
 store = dist.FileStore(sys.argv[2], 2)
 dist.init_process_group("gloo", store=store, rank=int(sys.argv[1]), world_size=2)
 mesh = dist.init_device_mesh("cpu", (2,))
-for part in (placements, gradients, writes_seeds_and_refusals, data_parallel, two_axes):
+parts = placements, gradients, writes_seeds_and_refusals, data_parallel, ranks_with_nothing
+for part in (*parts, two_axes):
     torch.manual_seed(0)
     part()
     print(part.__name__)

@@ -63,6 +63,16 @@ def factors(package: str, op: m.Op, call: CheckedCall, holds: _Holds = bool) -> 
     return found
 
 
+def takes_empty_part(
+    package: str, op: m.Op, call: CheckedCall, factor: Factor, holds: _Holds
+) -> bool:
+    try:
+        _part(package, op, call, factor.inputs, 0, holds)
+    except ValidationError:
+        return False
+    return True
+
+
 def _named_dims(op: m.Op, inputs: _Row, name: str) -> Iterator[_Dims]:
     """One entry for a named size, and one for each dim of `...`."""
     places: list[range] = []

@@ -19,7 +19,9 @@ from opweld.hosts import sharding
 from opweld.hosts.arguments import map_tensors, tensors_in
 from opweld.hosts.torch import fake, private
 from opweld.hosts.torch.entry import Entry
+from opweld.hosts.torch.signature import DTYPES
 from opweld.spec import model as m
+from opweld.spec.validate import CheckedCall
 
 # Importing it takes a second, and no DTensor exists until somebody has.
 _MODULE = "torch.distributed.tensor"
@@ -44,17 +46,22 @@ def run(entry: Entry, args: list[Any]) -> Any:
     row = [(t, x) for t, arg in zip(op.inputs, args, strict=False) for x in tensors_in(arg)]
     mesh = next(x.device_mesh for _, x in row if is_dtensor(type(x)))
     row = [(declared, _on_mesh(entry, declared, x, mesh)) for declared, x in row]
-    factors = sharding.factors(entry.package, op, call, private.holds)
-    chosen = [_choose(entry, row, factors, axis) for axis in range(mesh.ndim)]
+    chosen = _plan(entry, call, row, mesh)
 
     def local(position: int) -> Any:
         x, wanted = row[position][1], tuple(_of_input(f, position) for f in chosen)
         moved = x if x.placements == wanted else x.detach().redistribute(mesh, wanted)
         return moved.to_local()
 
-    parts = map(local, range(len(row)))
-    inputs = [map_tensors(lambda _: next(parts), arg) for arg in args[:count]]
-    results = entry.as_tuple(entry.call(*inputs, *args[count:]))
+    if mesh.get_coordinate() is None:  # this rank has no part, and each local tensor is empty
+        empty = functools.partial(torch.empty, 0, device=row[0][1].device)
+        results: Sequence[Any] = [
+            map_tensors(lambda y: empty(dtype=DTYPES[y.dtype]), y) for y in call.outputs
+        ]
+    else:
+        parts = map(local, range(len(row)))
+        inputs = [map_tensors(lambda _: next(parts), arg) for arg in args[:count]]
+        results = entry.as_tuple(entry.call(*inputs, *args[count:]))
     whole = enumerate(y for output in call.outputs for y in tensors_in(output))
 
     def assembled(declared: m.Tensor, part: torch.Tensor) -> Any:
@@ -109,6 +116,36 @@ def _of_output(factor: sharding.Factor | None, position: int) -> Any:
         return _api().Replicate()
     dim = factor.outputs[position]
     return _api().Partial() if dim is None else _api().Shard(dim)
+
+
+def _plan(
+    entry: Entry, call: CheckedCall, row: Sequence[tuple[m.Tensor, Any]], mesh: Any
+) -> list[sharding.Factor | None]:
+    """For each axis of the mesh. If one rank alone refused its part, the others would hang."""
+    of_call = entry.package, entry.op, call
+    factors = sharding.factors(*of_call, private.holds)
+    while True:
+        chosen = [_choose(entry, row, factors, axis) for axis in range(mesh.ndim)]
+        refused = [
+            factor
+            for factor in factors
+            if _has_empty_part(
+                factor.size, [mesh.size(i) for i, f in enumerate(chosen) if f is factor]
+            )
+            and not sharding.takes_empty_part(*of_call, factor, private.holds)
+        ]
+        if not refused:
+            return chosen
+        factors = [factor for factor in factors if factor is not refused[0]]
+
+
+def _has_empty_part(size: Any, splits: Sequence[int]) -> bool:
+    """As torch chunks it: 5 over four ranks is 2, 2, 1 and 0."""
+    sizes = {private.size_hint(size)} if splits else set()
+    for ways in splits:
+        steps = ((n, -(-n // ways)) for n in sizes)
+        sizes = {min(step, max(n - i * step, 0)) for n, step in steps for i in range(ways)}
+    return 0 in sizes
 
 
 def _choose(
