@@ -78,7 +78,7 @@ def run_in_onnxruntime(lib, op_name, inputs, attrs):
         values, results = attrs, [next(tensors_in(infos[0]))]
     found = run_node(
         lib,
-        op_name,
+        f"{op_name}__op",
         [tensor for x in inputs for tensor in tensors_in(x)],
         [y.dtype for result in results for y in tensors_in(result)],
         opweld_version=op.version,

@@ -108,10 +108,47 @@ def test_lists_among_results(tmp_path):
     assert_same(session_of(export(function, args), lib), function, args)
 
 
-def test_each_run_draws_a_seed(zoo):
-    args = (torch.ones(99).double(),)
-    session = session_of(export(zoo.flip, args), zoo)
-    assert len({run(session, args)[0].tobytes() for _ in range(40)}) > 1
+@pytest.fixture(scope="module")
+def odd(tmp_path_factory):
+    spec = """op Seed { input x : tensor  input seed : seed  output y : tensor<int64>[] }
+    op Identity { input x : tensor  output y : tensor  attr plus : int = 1 }
+    op Last { input x : tensor[N]  output extra : tensor[N] if N > 4  output y : tensor[N] }"""
+    lib = opweld.load(write(tmp_path_factory.mktemp("odd"), {"odd.op": spec}))
+    lib.seed.kernel(lambda x, seed, y: np.copyto(y, seed))
+    lib.identity.kernel(lambda x, y, plus: np.copyto(y, x + plus))
+    lib.last.kernel(lambda x, extra, y: np.copyto(y, x))
+    return lib
+
+
+def test_each_call_of_each_run_draws_all_bits_of_a_seed(odd):
+    args = (torch.ones(1),)
+    session = session_of(export(lambda x: (odd.seed(x), odd.seed(x)), args), odd)
+    seeds = np.array([run(session, args) for _ in range(40)]).ravel()
+    assert len(set(seeds)) == 80
+    assert (np.bitwise_or.reduce(seeds), np.bitwise_and.reduce(seeds)) == (2**63 - 1, 0)
+
+
+def test_what_onnx_runtime_or_a_dropped_guard_would_change(odd):
+    def function(x):
+        return odd.last(odd.identity(x))[1]
+
+    args = (torch.ones(3),)
+    session = session_of(export(function, args, dynamic_shapes=(({0: Dim.AUTO},),)), odd)
+    assert_same(session, function, (torch.ones(4),))
+    with pytest.raises(
+        Exception, match=r"odd.Last: the node was made for calls in which extra has 0"
+    ):
+        run(session, (torch.ones(5),))
+
+
+def test_an_attribute_from_a_dynamic_size(odd, zoo):
+    args, auto = (torch.ones(1, 4, 2),), {"dynamic_shapes": (({1: Dim.AUTO},),)}
+    for function, message in (
+        (lambda x: odd.identity(x, x.shape[1] // 2), "odd.Identity: plus"),
+        (lambda x: zoo.heads(x, x.shape[1] // 2), "zoo.Heads: count"),
+    ):
+        with pytest.raises(torch.onnx.OnnxExporterError, match=f"{message} is computed from a"):
+            export(function, args, **auto)
 
 
 @pytest.mark.parametrize(

@@ -80,6 +80,7 @@ def test_floats_are_exact_in_json(demo):
         ({"opweld_attrs": '{"text": "\\ud800"}'}, "both halves of a surrogate pair"),
         ({"opweld_attrs": "[" * 9999}, "expected less nesting"),
         ({"opweld_version": 0}, "opweld_version must be an int, from 1"),
+        ({"opweld_outputs": [1, 1]}, "opweld_outputs must be 1 ints"),
         ({"opweld_counts": [2]}, "opweld_counts must be 1 ints that add up to the node's 1"),
     ],
 )
@@ -213,8 +214,23 @@ def test_layouts(zoo):
         run_in_onnxruntime(zoo, "Heads", [x[0]], {"count": 2})
 
 
+def test_a_channels_last_inout(tmp_path):
+    spec = "op Tint { inout x : tensor[N, C, H, W] layout channels_last }"
+    lib = opweld.load(write(tmp_path, {"tinting.op": spec}))
+
+    @lib.tint.kernel
+    def tint(x):
+        assert x.transpose(0, 2, 3, 1).flags.c_contiguous
+        x[:, 1] *= -1
+
+    for count in (2, 0):
+        x = np.arange(count * 24.0).reshape(count, 3, 2, 4)
+        expected = x * np.array([1, -1, 1])[:, None, None]
+        np.testing.assert_array_equal(run_node(lib, "Tint", [x], [F64])[0], expected)
+
+
 def test_a_wrong_declared_type_is_refused(zoo):
-    node = helper.make_node("Cast", ["x"], ["y"], domain="zoo", to="float32")
+    node = helper.make_node("Cast__op", ["x"], ["y"], domain="zoo", to="float32")
     model = model_of([node], [declare("x", "float16")], [declare("y", "float16")])
     with refused("zoo.Cast: y is float32, but the model declares float16"):
         session_of(model, zoo).run(None, {"x": np.ones(999, np.float16)})

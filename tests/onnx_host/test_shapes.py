@@ -15,6 +15,11 @@ op Squeeze { input x : tensor  output y : tensor[*[n for n in x.shape if n != 1]
 op Mixed { type T : float32 | float64  type W : float32 | float64
   input x : tensor<T>[..., N]  input w : tensor<W>[N]  output y : tensor<T>[..., N] }
 op Stack { input xs : list<tensor>  output y : tensor[len(xs), *xs[0].shape] }
+op Drop { input x : tensor  output y : tensor[*[n for n in x.shape if n != 7]] }
+op Tall { input x : tensor[N, M]  output y : tensor[*([N, M] if N != 7 else [N * M])] }
+op Keep { input x : tensor  output y : tensor[*(x.shape[:axis] if x.rank > 1 else [])]
+  attr axis : int = 1 }
+op Last { input x : tensor[N, M]  output extra : tensor[] if N != 7  output y : tensor[M] }
 """
 
 
@@ -47,7 +52,7 @@ def test_numbers(zoo, shapes):
         ("double", [2]),
         ("double", [3]),
     ]
-    assert inferred(zoo, "Cast", [("float32", [2])], to="bfloat16") == [("bfloat16", [2])]
+    assert inferred(zoo, "Cast__op", [("float32", [2])], to="bfloat16") == [("bfloat16", [2])]
     assert inferred(zoo, "Nonzero", [("float32", [9])]) == [("int64", [None])]
     assert inferred(zoo, "Histogram", [("int64", ["n"])], bins=6) == [("int64", [6])]
 
@@ -78,6 +83,20 @@ def test_nothing_is_guessed(zoo, shapes):
         model = model_of(nodes, [declare("x", "float64", declared)], [declare("r", "int64")])
         for x in (np.ones((1, 3)), np.ones((2, 3))):
             assert session_of(model, lib).run(None, {"x": x})[0] == lib[op](x).ndim
+
+
+def test_a_rule_may_treat_any_one_size_apart(shapes):
+    for function in (shapes.drop, shapes.tall):
+        function.kernel(lambda x, y: None)
+    shapes.last.kernel(lambda x, extra, y: None)
+    for op, attrs in (("Drop", {}), ("Tall", {}), ("Last", {"opweld_counts": [1]})):
+        nodes = [helper.make_node(op, ["x"], ["y"], domain="shapes", **attrs)]
+        nodes += [helper.make_node("Shape", ["y"], ["s"]), helper.make_node("Size", ["s"], ["r"])]
+        model = model_of(nodes, [declare("x", "float64", ["n", 3])], [declare("r", "int64")])
+        model.graph.value_info.append(declare("y", "float64"))
+        assert session_of(model, shapes).run(None, {"x": np.ones((7, 3))})[0] == 1
+    # Neither a rank nor an attribute is such a size.
+    assert inferred(shapes, "Keep", doubles(["n", 3])) == [("double", [None])]
 
 
 def test_unknown_sizes_share_no_memory_plan(zoo):

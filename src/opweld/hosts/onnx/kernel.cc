@@ -81,7 +81,7 @@ class Run {
     request.attr_count = op_.abi.attr_count;
 
     if (kernel_.infers_first) {
-      places_ = output_places(op_, kernel_.node, infer(op_, request));
+      places_ = output_places(op_, kernel_.node, infer(op_, kernel_.node, request));
       move_inouts(inputs);
     }
     request.host = this;
@@ -98,7 +98,8 @@ class Run {
     const opweld_status status = opweld_call(op_.function, &request);
     if (error_) std::rethrow_exception(error_);
     if (status) fail_as_core(status);
-    for (const Late& late : late_) copy_out(late.from, late.to);
+    for (const auto& [from, to] : late_)
+      each_element(from, to, [](char* last, char* plain, size_t n) { memcpy(plain, last, n); });
     if (delivered_ != kernel_.wanted_count) {
       op_.refuse("the node names ", kernel_.wanted_count, " outputs, but this call gives only ",
                  delivered_, " of them");
@@ -106,7 +107,7 @@ class Run {
   }
 
  private:
-  // A channels-last output, which the kernel writes elsewhere first.
+  // A channels-last output or inout, which the kernel writes elsewhere first.
   struct Late {
     opweld_tensor from;
     char* to;
@@ -168,6 +169,8 @@ class Run {
         if (result != tensor.data && bytes_of(tensor) > 0)
           memmove(result, tensor.data, bytes_of(tensor));
         tensor.data = result;
+        if (param.layout == OPWELD_LAYOUT_CHANNELS_LAST && tensor.ndim > 2 && bytes_of(tensor) > 0)
+          make_channels_last(tensor, param.name);
       }
       place += kernel_.node.places_for(param, inputs[i].count);
     }
@@ -205,21 +208,39 @@ class Run {
   void allocate(int32_t output, opweld_tensor& tensor) {
     const char* name = op_.abi.outputs[output]->name;
     tensor.data = memory_for(kernel_.infers_first ? places_[output]++ : output, tensor, name);
-    if (core::is_dense(tensor)) return;
+    if (!core::is_dense(tensor)) write_elsewhere(tensor, name);
+  }
+
+  void write_elsewhere(opweld_tensor& tensor, const char* name) {
     Late& late = late_.emplace_back(Late{tensor, static_cast<char*>(tensor.data)});
     late.from.data = tensor.data = temporary(tensor, name);
     late.from.shape = arena_.make<int64_t>(tensor.ndim);
     std::copy_n(tensor.shape, tensor.ndim, late.from.shape);
   }
 
-  static void copy_out(const opweld_tensor& from, char* to) {
-    const char* data = static_cast<const char*>(from.data);
-    const size_t item = core::item_size(from), channels = from.shape[1];
-    const size_t pixels = core::numel(from) / from.shape[0] / channels;
-    for (int64_t n = 0; n < from.shape[0]; ++n, data += channels * pixels * item) {
+  // The core copies an input into the layout that it declares, but never an inout.
+  void make_channels_last(opweld_tensor& tensor, const char* name) {
+    char* dense = static_cast<char*>(tensor.data);
+    write_elsewhere(tensor, name);
+    each_element(tensor, dense, [](char* last, char* plain, size_t n) { memcpy(last, plain, n); });
+    tensor.strides = arena_.make<int64_t>(tensor.ndim);
+    tensor.strides[1] = 1;
+    int64_t stride = tensor.shape[1];
+    for (int32_t d = tensor.ndim - 1; d > 1; --d)
+      tensor.strides[d] = stride, stride *= tensor.shape[d];
+    tensor.strides[0] = stride;
+  }
+
+  // visit(an element of a channels-last tensor, its place in a contiguous one, its size)
+  template <class Visit>
+  static void each_element(const opweld_tensor& tensor, char* dense, Visit visit) {
+    char* data = static_cast<char*>(tensor.data);
+    const size_t item = core::item_size(tensor), channels = tensor.shape[1];
+    const size_t pixels = core::numel(tensor) / tensor.shape[0] / channels;
+    for (int64_t n = 0; n < tensor.shape[0]; ++n, data += channels * pixels * item) {
       for (size_t c = 0; c < channels; ++c) {
-        for (size_t p = 0; p < pixels; ++p, to += item)
-          memcpy(to, data + (p * channels + c) * item, item);
+        for (size_t p = 0; p < pixels; ++p, dense += item)
+          visit(data + (p * channels + c) * item, dense, item);
       }
     }
   }

@@ -31,7 +31,7 @@ bool is_int(const Json& value, int64_t low, int64_t high) {
 }  // namespace
 
 Node::Node(const Op& op, const FindAttribute& find, const std::vector<bool>& present)
-    : op_(op), packed_(find("opweld_counts")) {
+    : packed(find("opweld_counts")), op_(op) {
   if (op.abi.flags & OPWELD_OP_VIEW) {
     throw Error(kNotImplemented,
                 op.name +
@@ -39,6 +39,7 @@ Node::Node(const Op& op, const FindAttribute& find, const std::vector<bool>& pre
                     "Transpose and Slice, as torch.onnx.export does");
   }
   read_attributes(find);
+  read_output_counts(find);
   size_t total = present.size();
   while (total > 0 && !present[total - 1]) --total;
   if (total > 0 && std::any_of(given_.begin(), given_.end(), takes_sizes)) sizes = --total;
@@ -88,6 +89,19 @@ void Node::read_attributes(const FindAttribute& find) {
   };
   look_for(version_);
   for (int32_t version = op_.abi.version; version > 0; --version) look_for(version);
+}
+
+// Without it, an output that comes or goes with a size would move the later ones to other places.
+void Node::read_output_counts(const FindAttribute& find) {
+  const auto given = find("opweld_outputs");
+  if (!given) return;
+  const auto is_count = [](const Json& count) { return is_int(count, 0, INT32_MAX); };
+  if (given->kind != Json::kArray || given->items.size() != size_t(op_.abi.output_count) ||
+      !std::all_of(given->items.begin(), given->items.end(), is_count)) {
+    op_.refuse("opweld_outputs must be ", op_.abi.output_count, " ints, none of them negative");
+  }
+  output_counts.emplace();
+  for (const Json& count : given->items) output_counts->push_back(count.integer);
 }
 
 // How many of the node's places each input of the op takes.

@@ -64,7 +64,9 @@ struct Side {
 
 }  // namespace
 
-Declared::Declared(const std::string& type) : seed(type == "seed") {
+Declared::Declared(const Json& tensor)
+    : seed(tensor["type"].text == "seed"), traits(tensor["traits"].text) {
+  const std::string& type = tensor["type"].text;
   if (seed) {
     dtype = "int64", dims.emplace();
     return;
@@ -95,14 +97,16 @@ Declared::Declared(const std::string& type) : seed(type == "seed") {
   loop = type.substr(at);
 }
 
-Op::Op(const Api& api, const opweld_function* function, const char* package, const Json& schema)
+Op::Op(const Api& api, const opweld_function* function, const char* package, const Json& schema,
+       const char* suffix)
     : CustomOp{},
       api(api),
       function(function),
       abi(*opweld_function_op(function)),
-      name(joined(package, '.', abi.name)) {
-  for (const Json& tensor : schema["inputs"].items) inputs.emplace_back(tensor["type"].text);
-  for (const Json& tensor : schema["outputs"].items) outputs.emplace_back(tensor["type"].text);
+      name(joined(package, '.', abi.name)),
+      node_name(joined(abi.name, suffix)) {
+  for (const Json& tensor : schema["inputs"].items) inputs.emplace_back(tensor);
+  for (const Json& tensor : schema["outputs"].items) outputs.emplace_back(tensor);
   if (inputs.size() != size_t(abi.input_count) || outputs.size() != size_t(abi.output_count))
     refuse("the library's manifest does not describe it");
 
@@ -122,7 +126,7 @@ Op::Op(const Api& api, const opweld_function* function, const char* package, con
   using Inputs = Side<&Op::input_types>;
   using Outputs = Side<&Op::output_types>;
   version = kApiVersion;
-  GetName = [](const OrtCustomOp* op) { return of(op).abi.name; };
+  GetName = [](const OrtCustomOp* op) { return of(op).node_name.c_str(); };
   GetExecutionProviderType = [](const OrtCustomOp*) { return "CPUExecutionProvider"; };
   GetInputTypeCount = Inputs::count, GetOutputTypeCount = Outputs::count;
   GetInputType = Inputs::type, GetOutputType = Outputs::type;

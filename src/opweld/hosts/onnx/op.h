@@ -49,16 +49,21 @@ std::optional<opweld_dtype> from_onnx_type(int64_t type);
 
 // A tensor's type as the spec spells it, which the C ABI leaves out.
 struct Declared {
-  explicit Declared(const std::string& type);
+  explicit Declared(const Json& tensor);
 
   bool seed = false;
   std::string dtype;                             // a dtype, a variable, or empty for `tensor`
   std::optional<std::vector<std::string>> dims;  // none if any shape will do
   std::string loop;                              // what follows the shape of a list output
+  std::string traits;
 };
 
+// Each op also has its name with this after it. No op's own name has `__`.
+constexpr char kSafeSuffix[] = "__op";
+
 struct Op : CustomOp {
-  Op(const Api& api, const opweld_function* function, const char* package, const Json& schema);
+  Op(const Api& api, const opweld_function* function, const char* package, const Json& schema,
+     const char* suffix);
 
   static const Op& of(const OrtCustomOp* op) {
     return *static_cast<const Op*>(reinterpret_cast<const CustomOp*>(op));
@@ -73,6 +78,7 @@ struct Op : CustomOp {
   const opweld_function* function;
   const opweld_op& abi;
   std::string name;  // package.Op
+  std::string node_name;
   std::vector<Declared> inputs, outputs;
   // The ONNX type of each place in the schema. Empty for any number of tensors of any type.
   std::vector<int> input_types, output_types;
@@ -106,20 +112,22 @@ class Node {
 
   // How many of the node's outputs go to an output or an inout that has `count` tensors.
   size_t places_for(const opweld_tensor_param& param, size_t count) const {
-    return packed_ || (param.flags & OPWELD_PARAM_LIST) ? count : 1;
+    return packed || (param.flags & OPWELD_PARAM_LIST) ? count : 1;
   }
 
   std::vector<Places> inputs;   // for each input of the op
   std::optional<size_t> sizes;  // the input that holds attributes which are known only in a run
+  bool packed;                  // absent tensors have no place
+  std::optional<std::vector<size_t>> output_counts;  // for each output of the op
 
  private:
   void read_attributes(const FindAttribute& find);
+  void read_output_counts(const FindAttribute& find);
   std::vector<int64_t> count_inputs(const FindAttribute& find, int64_t total) const;
 
   const Op& op_;
   int32_t version_ = 1;  // a node that names none must keep its meaning as the op changes
   std::vector<Json> given_;
-  bool packed_;  // absent tensors have no place
 };
 
 // ---- shapes.cc ----
@@ -130,7 +138,7 @@ struct Inferred {
 };
 
 // The tensors of each output. It needs no data, and throws if the call is invalid.
-std::vector<std::vector<Inferred>> infer(const Op& op, opweld_request request);
+std::vector<std::vector<Inferred>> infer(const Op& op, const Node& node, opweld_request request);
 
 // The place of each output's first tensor among the node's outputs, then that of the first inout.
 std::vector<size_t> output_places(const Op& op, const Node& node,

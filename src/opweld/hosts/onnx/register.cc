@@ -26,8 +26,10 @@ struct Domain {
     for (const Json& schema : manifest["schema"]["ops"].items) {
       const opweld_function* function = opweld_find(module, schema["op_type"].text.c_str());
       if (!function) fail_as_core(OPWELD_FAILED);
-      const CustomOp& op = ops.emplace_back(api, function, library.package, schema);
-      check(api, api.CustomOpDomain_Add(domain, reinterpret_cast<const OrtCustomOp*>(&op)));
+      for (const char* suffix : {"", kSafeSuffix}) {
+        const CustomOp& op = ops.emplace_back(api, function, library.package, schema, suffix);
+        check(api, api.CustomOpDomain_Add(domain, reinterpret_cast<const OrtCustomOp*>(&op)));
+      }
     }
   }
 

@@ -11,6 +11,7 @@
 #include <random>
 #include <set>
 
+#include "formula.h"
 #include "op.h"
 
 namespace opweld::onnx {
@@ -32,8 +33,6 @@ struct Tensor {
 bool is_known(const Shape& shape) {
   return std::all_of(shape.begin(), shape.end(), [](const Size& size) { return size.value >= 0; });
 }
-
-bool is_word_character(unsigned char c) { return std::isalnum(c) || c == '_'; }
 
 bool is_run(const std::string& dim) { return dim == "..." || dim[0] == '*'; }
 
@@ -88,7 +87,7 @@ class Inference {
       for (int32_t i = 0; i < op_.abi.attr_count; ++i) symbolic_.insert(op_.abi.attrs[i]->name);
     }
     if (mixed) trial(node, 1);  // the core refuses it, for its dtypes
-    if (unranked || !bind_names()) return;
+    if (unranked || !bind_names() || sizes_decide_form(node)) return;
     if (const auto outputs = try_sizes(node)) write_outputs(node, *outputs);
   }
 
@@ -212,15 +211,18 @@ class Inference {
     const Attributes attributes = node.attributes(std::vector<int64_t>(size_count_, unknown));
     request.attrs = opweld_attrs_values(attributes.get());
     request.attr_count = op_.abi.attr_count;
-    return infer(op_, request);
+    return infer(op_, node, request);
   }
 
-  bool mentions_symbolic(const std::string& text) const {
-    for (auto at = text.begin();
-         (at = std::find_if(at, text.end(), is_word_character)) < text.end();) {
-      const auto end = std::find_if_not(at, text.end(), is_word_character);
-      if (symbolic_.count({at, end})) return true;
-      at = end;
+  // Trials cannot show this: a rule may treat any one size apart.
+  bool sizes_decide_form(const Node& node) const {
+    for (const Declared& output : op_.outputs) {
+      for (const std::string& dim : *output.dims) {
+        if (is_run(dim) && Formula(dim + output.loop, symbolic_).length_varies()) return true;
+      }
+      if (node.output_counts) continue;  // every other call is refused
+      if (Formula(output.loop, symbolic_).length_varies()) return true;
+      if (node.packed && Formula(output.traits, symbolic_).length_varies()) return true;
     }
     return false;
   }
@@ -235,7 +237,7 @@ class Inference {
       if (const auto found = named_.find(dim); found != named_.end()) {
         if (found->second.size() == count)
           std::copy_n(found->second.begin(), count, shape.begin() + first);
-      } else if (!mentions_symbolic(dim + declared.loop)) {
+      } else if (!Formula(dim + declared.loop, symbolic_).value_varies()) {
         take_tried(first, count);
       }
     });
@@ -288,7 +290,7 @@ class Inference {
 
 }  // namespace
 
-std::vector<std::vector<Inferred>> infer(const Op& op, opweld_request request) {
+std::vector<std::vector<Inferred>> infer(const Op& op, const Node& node, opweld_request request) {
   std::vector<std::vector<Inferred>> outputs(op.abi.output_count);
   request.host = &outputs;
   request.allocate = [](void* host, int32_t output, opweld_tensor* tensor) {
@@ -297,6 +299,12 @@ std::vector<std::vector<Inferred>> infer(const Op& op, opweld_request request) {
     return 0;
   };
   if (const opweld_status status = opweld_infer(op.function, &request)) fail_as_core(status);
+  for (size_t i = 0; node.output_counts && i < outputs.size(); ++i) {
+    if (const size_t count = (*node.output_counts)[i]; count != outputs[i].size()) {
+      op.refuse("the node was made for calls in which ", op.abi.outputs[i]->name, " has ", count,
+                " tensors (opweld_outputs), but in this one it has ", outputs[i].size());
+    }
+  }
   return outputs;
 }
 

@@ -21,6 +21,8 @@ from opweld.spec import model as m
 from opweld.spec.types import INT, Type
 from opweld.spec.values import Refusal, coerce
 
+_PLAIN: dict[type, type] = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
+
 
 def callers(package: LoadedPackage, schema: dict[str, Any]) -> tuple[Callable[..., Any], ...]:
     binding = binding_of(package)
@@ -58,7 +60,8 @@ def callers(package: LoadedPackage, schema: dict[str, Any]) -> tuple[Callable[..
 
 def normalise(package: LoadedPackage, name: str, args: Sequence[Any]) -> list[Any]:
     op = package.ops[name]
-    pinned = [_pinned(arg, param.type) for param, arg in zip(op.params, args, strict=True)]
+    pairs = zip(op.params, args, strict=True)
+    pinned = [_pinned(arg, param.type, (package.name, name, param.name)) for param, arg in pairs]
     return arguments.normalise(package.name, op, pinned, partial(_tensor, args))
 
 
@@ -134,17 +137,17 @@ def _traced(entry: Entry) -> Callable[..., Any]:
     return traced
 
 
-def _pinned(value: Any, of: Type) -> Any:
+def _pinned(value: Any, of: Type, where: tuple[str, str, str]) -> Any:
     """A symbolic number's value: unless it is a symint, an attribute is a constant of a trace."""
     if isinstance(value, list | tuple):
-        return [_pinned(item, of.element) for item in value]
+        return [_pinned(item, of.element, where) for item in value]
     if of.kind == "int" and private.is_tracing() and isinstance(value, torch.Tensor):
         return int(value)  # the tracer hands out sizes as tensors, and warns of this
-    if isinstance(value, torch.SymInt) and not of.symbolic:
-        return int(value)
-    if isinstance(value, torch.SymFloat | torch.SymBool):
-        return float(value) if isinstance(value, torch.SymFloat) else bool(value)
-    return value
+    plain = _PLAIN.get(type(value))
+    if plain is None or (plain is int and of.symbolic):
+        return value
+    private.note_pinned(value, "{}.{}: {}".format(*where))
+    return plain(value)
 
 
 def _tensor(args: Sequence[Any], declared: m.Tensor, label: str, value: Any) -> torch.Tensor:

@@ -9,6 +9,7 @@ from typing import Any
 
 import onnx_ir as ir
 import torch
+from onnx import defs
 from onnx_ir.tensor_adapters import from_torch_dtype
 from onnxscript import opset18 as onnx
 
@@ -17,7 +18,7 @@ from opweld.hosts.arguments import map_tensors, refusals, tensors_in
 from opweld.hosts.torch import private
 from opweld.hosts.torch.entry import Entry, find_overload
 from opweld.hosts.torch.signature import DTYPES, from_torch, overload_name, schema
-from opweld.spec import history
+from opweld.spec import history, limits
 from opweld.spec import model as m
 
 _DTYPE_NAMES = {int(from_torch_dtype(dtype)): name for name, dtype in DTYPES.items()}
@@ -68,11 +69,24 @@ def _define_pure(entry: Entry) -> Any:
 
 def translate(entry_of: Callable[[Any], Entry | None], node: Any) -> Callable[..., Any] | None:
     """What builds the ONNX form of an FX node, or None if the node is not ours."""
-    entry = entry_of(next((op for op, pure in _pure.items() if pure is node.target), node.target))
-    if entry is None:
-        return None
-    # The exporter would pass pairs of reals, which the kernel would take for real numbers.
+
+    def ours(node: Any) -> Entry | None:
+        return entry_of(next((op for op, f in _pure.items() if f is node.target), node.target))
+
     fakes = private.leaves([n.meta.get("val") for n in (node, *node.all_input_nodes)])
+    # The exporter drops guards. An error while tracing would only make it try another tracer.
+    for what in (what for fake in fakes for what in private.pinned_but_varying(fake)):
+        raise DispatchError(
+            f"{what} is computed from a dynamic size, but the model would hold one value for all "
+            "sizes; declare it a symint, or make that size static"
+        )
+    if (entry := ours(node)) is None:
+        is_draw = node.target is torch.ops.aten.randint.default and node.args == (
+            limits.INT_MAX,
+            [],
+        )
+        return _draw_seed if is_draw and any(map(ours, node.users)) else None
+    # The exporter would pass pairs of reals, which the kernel would take for real numbers.
     if any(isinstance(fake, torch.Tensor) and fake.is_complex() for fake in fakes):
         raise DispatchError(f"{entry.name}: ONNX Runtime has no complex tensors")
     fake = node.meta["val"]
@@ -81,9 +95,22 @@ def translate(entry_of: Callable[[Any], Entry | None], node: Any) -> Callable[..
     return lambda *args: list(map(_one_value, _add_node(entry, args, fake)))
 
 
+def _draw_seed(*_: Any, **__: Any) -> Any:
+    """The exporter's `randint` scales one float32, so its low 32 bits would always be zero."""
+
+    def constant(value: int) -> Any:
+        return onnx.Constant(value_int=value)
+
+    base = 2**21
+    draws = onnx.RandomUniformLike(onnx.Constant(value_floats=[0.0] * 3), high=float(base))
+    digits, seed = onnx.Cast(draws, to=ir.DataType.INT64), constant(0)
+    for i in range(3):
+        seed = onnx.Add(onnx.Mul(seed, constant(base)), onnx.Gather(digits, constant(i)))
+    return seed
+
+
 def _add_node(entry: Entry, args: Sequence[Any], fakes: Sequence[Any]) -> list[Any]:
     """`fakes` has what each output gives, then each inout. So has the result, as ONNX values."""
-
     op = entry.op
     inputs = {t.name: [*tensors_in(arg)] for t, arg in zip(op.inputs, args, strict=False)}
     sizes: list[Any] = []
@@ -115,20 +142,23 @@ def _add_node(entry: Entry, args: Sequence[Any], fakes: Sequence[Any]) -> list[A
     results = [map_tensors(_new_value, fake) for fake in nested]
     places = [value for result in results for value in tensors_in(result)]
     tensors = [x for values in inputs.values() for x in values] + _joined(sizes)
+    if any(output.optional or output.variadic for output in op.outputs):
+        counts = [len([*tensors_in(result)]) for result in results[: len(op.outputs)]]
+        attributes.append(ir.AttrInt64s("opweld_outputs", counts))
+    # ONNX Runtime's optimisers take a node for one of their own by its name alone.
+    name = f"{op.name}__op" if defs.has(op.name) else op.name
     private.add_onnx_node(
-        ir.Node(entry.package, op.name, tensors, attributes, outputs=places, version=1)
+        ir.Node(entry.package, name, tensors, attributes, outputs=places, version=1)
     )
     return results
 
 
 def _new_value(fake: torch.Tensor) -> Any:
-
     shape = [size if isinstance(size, int) else str(size) for size in fake.shape]
     return ir.Value(type=ir.TensorType(from_torch_dtype(fake.dtype)), shape=ir.Shape(shape))
 
 
 def _joined(sizes: list[Any]) -> list[Any]:
-
     shape: Any = [1]
     rows = [onnx.Reshape(size, shape) for size in sizes]
     return [onnx.Concat(*rows, axis=0)] if rows else []
@@ -136,7 +166,6 @@ def _joined(sizes: list[Any]) -> list[Any]:
 
 def _one_value(result: Any) -> Any:
     """Among several results, the exporter takes neither None nor a list."""
-
     if isinstance(result, list) and result:
         return onnx.SequenceConstruct(*result)
     return result if isinstance(result, ir.Value) else ir.Value()

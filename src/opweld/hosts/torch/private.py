@@ -10,6 +10,7 @@ import functools
 import os
 import re
 import sys
+import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -242,6 +243,22 @@ def is_onnx_functionalization(kind: type) -> bool:
 def add_onnx_node(node: Any) -> None:
     """For a function that `translate` has returned, while it runs."""
     sys.modules["torch.onnx._internal.exporter._core"].current_tracer.nodes.append(node)
+
+
+# For each trace's symbolic sizes: what was made a constant, and the expression that it stood for.
+_pinned: weakref.WeakKeyDictionary[Any, dict[Any, str]] = weakref.WeakKeyDictionary()
+
+
+def note_pinned(number: Any, what: str) -> None:
+    if (sizes := getattr(number.node, "shape_env", None)) is not None:
+        _pinned.setdefault(sizes, {}).setdefault(number.node.expr, what)
+
+
+def pinned_but_varying(fake: Any) -> Iterator[str]:
+    """The constants of a fake tensor's trace that only a guard keeps true."""
+    sizes = getattr(getattr(fake, "fake_mode", None), "shape_env", None)
+    noted = _pinned.get(sizes, {}) if sizes is not None else {}
+    return (what for expr, what in noted.items() if sizes.replace(expr).free_symbols)
 
 
 def tag_compile_cache(package: str, digest: str) -> None:

@@ -159,8 +159,7 @@ class _TorchOp:
         return kernel
 
     def _fake(self, entry: Entry, args: list[Any]) -> Any:
-        self._tag_compile_cache()
-        private.extend_onnx_exporter(lambda node: _exporter().translate(_entry_of, node))
+        self._prepare_tracers()
         return fake.outputs(entry, args)
 
     def _sharded(self, _class: type, _overload: Any, _types: Any, args: Any, _kwargs: Any) -> Any:
@@ -171,10 +170,11 @@ class _TorchOp:
             return _exporter().functionalize(self._server().entries[self.name], args)
 
     def _views(self, entry: Entry, args: list[Any]) -> Any:
-        self._tag_compile_cache()
+        self._prepare_tracers()
         return marks.views(entry, args)
 
-    def _tag_compile_cache(self) -> None:
+    def _prepare_tracers(self) -> None:
+        private.extend_onnx_exporter(lambda node: _exporter().translate(_entry_of, node))
         if private.compiler_is_loaded():
             digests = sorted(
                 {op.owner.digest for op in [*_ops.values()] if op.package == self.package}
