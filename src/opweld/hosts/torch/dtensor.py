@@ -53,11 +53,8 @@ def run(entry: Entry, args: list[Any]) -> Any:
         moved = x if x.placements == wanted else x.detach().redistribute(mesh, wanted)
         return moved.to_local()
 
-    if mesh.get_coordinate() is None:  # this rank has no part, and each local tensor is empty
-        empty = functools.partial(torch.empty, 0, device=row[0][1].device)
-        results: Sequence[Any] = [
-            map_tensors(lambda y: empty(dtype=DTYPES[y.dtype]), y) for y in call.outputs
-        ]
+    if mesh.get_coordinate() is None:
+        results = _nothing(op, call, row[0][1].device)
     else:
         parts = map(local, range(len(row)))
         inputs = [map_tensors(lambda _: next(parts), arg) for arg in args[:count]]
@@ -78,6 +75,16 @@ def run(entry: Entry, args: list[Any]) -> Any:
 
     pairs = zip(op.outputs, results, strict=True)
     return entry.as_result([map_tensors(functools.partial(assembled, t), y) for t, y in pairs])
+
+
+def _nothing(op: m.Op, call: CheckedCall, device: torch.device) -> tuple[Any, ...]:
+    """The local outputs of a rank that is not in the mesh."""
+
+    def empty(info: Any) -> torch.Tensor:
+        return torch.empty(0, dtype=DTYPES[info.dtype], device=device)
+
+    pairs = zip(op.outputs, call.outputs, strict=True)
+    return tuple(map_tensors(empty, [] if y is None and t.variadic else y) for t, y in pairs)
 
 
 def _api() -> Any:

@@ -97,15 +97,13 @@ def translate(entry_of: Callable[[Any], Entry | None], node: Any) -> Callable[..
 
 def _draw_seed(*_: Any, **__: Any) -> Any:
     """The exporter's `randint` scales one float32, so its low 32 bits would always be zero."""
-
-    def constant(value: int) -> Any:
-        return onnx.Constant(value_int=value)
-
+    ops: Any = onnx
     base = 2**21
-    draws = onnx.RandomUniformLike(onnx.Constant(value_floats=[0.0] * 3), high=float(base))
-    digits, seed = onnx.Cast(draws, to=ir.DataType.INT64), constant(0)
+    draws = ops.RandomUniformLike(ops.Constant(value_floats=[0.0] * 3), high=float(base))
+    digits, seed = ops.Cast(draws, to=ir.DataType.INT64), ops.Constant(value_int=0)
     for i in range(3):
-        seed = onnx.Add(onnx.Mul(seed, constant(base)), onnx.Gather(digits, constant(i)))
+        digit = ops.Gather(digits, ops.Constant(value_int=i))
+        seed = ops.Add(ops.Mul(seed, ops.Constant(value_int=base)), digit)
     return seed
 
 

@@ -256,7 +256,7 @@ def note_pinned(number: Any, what: str) -> None:
 
 def pinned_but_varying(fake: Any) -> Iterator[str]:
     """The constants of a fake tensor's trace that only a guard keeps true."""
-    sizes = getattr(getattr(fake, "fake_mode", None), "shape_env", None)
+    sizes: Any = getattr(getattr(fake, "fake_mode", None), "shape_env", None)
     noted = _pinned.get(sizes, {}) if sizes is not None else {}
     return (what for expr, what in noted.items() if sizes.replace(expr).free_symbols)
 
