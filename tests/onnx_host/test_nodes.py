@@ -7,7 +7,7 @@ import threading
 import numpy as np
 import onnxruntime as ort
 import pytest
-from onnx import TensorProto, helper
+from onnx import TensorProto, helper, save
 from onnx_host.runner import declare, model_of, run_in_onnxruntime, run_node, session_of
 from support import ECHO_DEFAULTS, ECHO_EXAMPLE, write
 
@@ -88,6 +88,18 @@ def test_bad_attributes(zoo, attrs, message):
     inputs = [ONE, ONE] if 'size"' in str(attrs) else [ONE]
     with pytest.raises(Exception, match=rf"zoo\.Echo: .*{re.escape(message)}"):
         run_node(zoo, "Echo", inputs, [F64], **attrs)
+
+
+@pytest.mark.parametrize("name", ["sclae", "opweld_verison"])
+def test_the_file_shows_a_misspelt_attribute(demo, tmp_path, name):
+    def register(**attrs):
+        node = helper.make_node("Rescale__op", ["x"], ["y"], domain="demo", **attrs)
+        save(model_of([node], [declare("x", F32)], [declare("y", F32)]), tmp_path / "m.onnx")
+        opweld.register_installed("onnxruntime", ort.SessionOptions(), model=tmp_path / "m.onnx")
+
+    register(scale=2.0, opweld_version=1)
+    with pytest.raises(opweld.DispatchError, match=f"demo.Rescale__op with the attribute '{name}'"):
+        register(bias=1.0, **{name: 1})
 
 
 def test_json_that_is_cut_short(zoo):
@@ -227,6 +239,24 @@ def test_a_channels_last_inout(tmp_path):
         x = np.arange(count * 24.0).reshape(count, 3, 2, 4)
         expected = x * np.array([1, -1, 1])[:, None, None]
         np.testing.assert_array_equal(run_node(lib, "Tint", [x], [F64])[0], expected)
+
+
+def test_a_name_that_onnx_runtime_would_take_for_its_own(tmp_path):
+    spec = "op Identity { input x : tensor  output y : tensor }"
+    lib = opweld.load(write(tmp_path, {"names.op": spec}))
+    lib.identity.kernel(lambda x, y: np.copyto(y, x + 1))
+
+    def run(name):
+        nodes = [
+            helper.make_node(name, "x", "h", domain="names"),
+            helper.make_node("Neg", "h", "y"),
+        ]
+        model = model_of(nodes, [declare("x", F32)], [declare("y", F32)])
+        return session_of(model, lib).run(None, {"x": ONE})[0]
+
+    assert run("Identity__op") == -2
+    with refused("names.Identity: ONNX Runtime would take this node for its own Identity; name it"):
+        run("Identity")
 
 
 def test_a_wrong_declared_type_is_refused(zoo):

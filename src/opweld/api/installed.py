@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 # An entry's name is a spec's package, and its object is the Library. Wheels hold this for good.
 GROUP = "opweld.packages"
 _BUILT_IN = "opweld_ops"
+_OF_EVERY_NODE = ("opweld_attrs", "opweld_counts", "opweld_outputs", "opweld_version")
 
 
 def register_installed(
@@ -25,7 +26,8 @@ def register_installed(
 
     Call it before loading a saved model. Given the `model`'s file, it takes only the packages
     that the model calls, libraries that are already loaded among them. It then raises if Paddle or
-    JAX would miss one, or if a package lacks an op or is too old. Returns the libraries.
+    JAX would miss one, if a package lacks an op or is too old, or if an ONNX node has an attribute
+    that its op lacks. Returns the libraries.
     """
     from importlib.metadata import entry_points
 
@@ -86,7 +88,7 @@ def _needed_by(path: str, host: str, entries: dict[str, list[EntryPoint]]) -> li
             known[name] = _load(name, entries[name])
         if name in known:
             needed[name] = known[name]
-            _check_has(known[name], op, file)
+            _check_has(known[name], op, [a for of, a in model.attributes if of == op.text], file)
         elif name and host in ("paddle", "jax"):
             # In the other hosts a name does not tell that it is ours, and they say what they miss.
             raise DispatchError(
@@ -96,7 +98,9 @@ def _needed_by(path: str, host: str, entries: dict[str, list[EntryPoint]]) -> li
     return list(needed.values())
 
 
-def _check_has(found: library.Library, called: OpName, file: str) -> None:
+def _check_has(found: library.Library, called: OpName, attributes: list[str], file: str) -> None:
+    from opweld.spec import history
+
     package = found._package
     where = f"{file} calls {package.name}.{called.name}"
     op = next((o for o in package.ops.values() if called.is_opweld_op(package.name, o.name)), None)
@@ -107,3 +111,10 @@ def _check_has(found: library.Library, called: OpName, file: str) -> None:
             f"{where} in version {called.version}, but {package.origin} has version {op.version}; "
             "upgrade the package"
         )
+    # ONNX Runtime lets no op list a node's attributes, so only the file shows a misspelt one.
+    versions = (history.signature(op, version) for version in range(1, op.version + 1))
+    declared = {attr.name for version in versions for attr in version.attrs}
+    for name in attributes:
+        if name not in declared and name not in _OF_EVERY_NODE:
+            has = ", ".join([*(attr.name for attr in op.attrs), *_OF_EVERY_NODE])
+            raise DispatchError(f"{where} with the attribute {name!r}, but it has only {has}")

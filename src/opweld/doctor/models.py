@@ -39,6 +39,7 @@ class Model(NamedTuple):
     format: str
     host: str
     ops: list[OpName]
+    attributes: tuple[tuple[str, str], ...] = ()  # of ONNX nodes: an op's `text`, and a name
 
 
 def read_model(path: str) -> Model | None:
@@ -122,7 +123,13 @@ def _onnx(path: str, data: mmap.mmap) -> Model:
         for domain, name in sorted(called)
         if not _ONNX_DOMAINS.fullmatch(domain)
     ]
-    return Model(path, "ONNX model", "onnxruntime", ops)
+    attributes = {
+        (f"{domain}::{_text(data, node, 4)}", _text(data, attribute, 1))
+        for node in nodes
+        if not _ONNX_DOMAINS.fullmatch(domain := _text(data, node, 7))
+        for attribute in _fields(data, node, 5)
+    }
+    return Model(path, "ONNX model", "onnxruntime", ops, tuple(sorted(attributes)))
 
 
 def _fields(data: mmap.mmap, span: tuple[int, int], number: int) -> Iterator[tuple[int, int]]:

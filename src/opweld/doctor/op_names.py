@@ -38,7 +38,8 @@ class OpName(NamedTuple):
         if self.host == "paddle":  # whose names avoid "_grad" and a last "_"
             stem = re.escape(f"opweld__{package}__{declared}").replace("_grad", "_Grad")
             return bool(re.fullmatch(rf"(custom_op\.)?{stem}((?<=_)0)?(_|_grad_?)?", self.text))
-        return self.namespace in ("", package) and self.name in (declared, snake_case(declared))
+        spellings = (declared, snake_case(declared), f"{declared}__op")  # the last is ONNX's
+        return self.namespace in ("", package) and self.name in spellings
 
 
 def is_torch_namespace(name: str) -> bool:

@@ -150,7 +150,7 @@ class _OnnxRuntime(NumPy):
         ]
         attrs = {attr.name: call.arguments[attr.name] for attr in op.attrs}
         node = helper.make_node(
-            op.name,
+            f"{op.name}__op",  # ONNX Runtime takes an `Add` of any domain for its own
             list(feeds),
             places,
             domain=package,

@@ -139,6 +139,17 @@ Op::Op(const Api& api, const opweld_function* function, const char* package, con
   CreateKernelV2 = create_kernel, KernelComputeV2 = compute, KernelDestroy = destroy_kernel;
 }
 
+// Some of its optimisers do not look at a node's domain. They drop such a node, or crash on it.
+void Op::check_node_name() const {
+  static constexpr const char* kMistaken[] = {"Add", "Cast",   "Constant", "Conv", "ConvTranspose",
+                                              "Div", "Expand", "Gather",   "Gemm", "Identity",
+                                              "Mul", "Shape",  "Sub",      "Where"};
+  if (std::count(std::begin(kMistaken), std::end(kMistaken), node_name)) {
+    refuse("ONNX Runtime would take this node for its own ", node_name, "; name it ", node_name,
+           kSafeSuffix);
+  }
+}
+
 void check(const Api& api, Status status) {
   if (!status) return;
   const std::unique_ptr<OrtStatus, void (*)(OrtStatus*)> owned(status, api.ReleaseStatus);

@@ -65,6 +65,9 @@ struct Op : CustomOp {
   Op(const Api& api, const opweld_function* function, const char* package, const Json& schema,
      const char* suffix);
 
+  // Refuses a name under which ONNX Runtime would rewrite the node as one of its own.
+  void check_node_name() const;
+
   static const Op& of(const OrtCustomOp* op) {
     return *static_cast<const Op*>(reinterpret_cast<const CustomOp*>(op));
   }

@@ -320,6 +320,7 @@ std::vector<size_t> output_places(const Op& op, const Node& node,
 // Runtime drops a status that this returns, and would go on to complain of the outputs' types
 // instead.
 Status infer_shapes(const OrtCustomOp* op, OrtShapeInferContext* context) {
+  Op::of(op).check_node_name();
   try {
     Inference(Op::of(op), context).run();
   } catch (const std::bad_optional_access&) {
