@@ -1,7 +1,9 @@
 """Prints what torch code gives. It is run on torch, and on Paddle with every bridge loaded."""
 
+import copy
 import importlib
 import json
+import pickle
 import sys
 
 import torch
@@ -31,6 +33,10 @@ gradcheck(lambda v: Doubled.apply(v * 1), leaf(2)); gradcheck(updated, leaf(2));
 gradcheck(Short.apply, (leaf(2), 1)); gradcheck(scaled, leaf(2)); torch.ops.own.scaled(x, by=3.0)
 torch.ops.own.scaled(x, 3.0); torch.ops.own.scaled(x, other=1); torch.ops.own.absent(x)
 gradcheck(lambda v: v.new_zeros(3).scatter_add_(0, i[0], v).div_(2), leaf(3)); x.std(dim=1)
+(x.split(1)[0].add_(1), x); (x.chunk(2, 1)[1].zero_(), x); x.split([0, 3], 1); x[:0].split(2)
+x.split([1, 1], 1); x.nanmedian(); x[:, :2].nanmedian(1); x.T; x.mT; list(x)
+gradcheck(lambda v: v.split(2)[1] * v.chunk(2)[0], leaf(4)); gradcheck(filled, leaf(4))
+copy.deepcopy(x[0]); pickle.loads(pickle.dumps(x[0]))
 close(x, x + 1e-6); close(x, x + 1e-3); close(x, x.double()); close(x, x[:1]); close([x, 1], [x, 2])
 """
 close = torch.testing.assert_close
@@ -123,6 +129,22 @@ def updated(x):
     return alias
 
 
+def filled(x):
+    """Writes that lose nothing: to a base, and to a view whose base is gone."""
+    out = x.new_zeros(4).view(2, 2)
+    out[0] = x[:2]
+    out[1] += x[2:]
+    out += x[0]
+    return out
+
+
+def written(statement):
+    """Whether the base has a gradient after a write to its view."""
+    base = torch.zeros(2, 2, dtype=torch.float64)
+    exec(statement, {**globals(), "base": base, "y": leaf(2)})
+    return base.requires_grad
+
+
 @torch.library.custom_op("own::scaled", mutates_args=())
 def scaled(x: torch.Tensor, *, by: float = 2.0) -> torch.Tensor:
     return x.detach() * by
@@ -158,6 +180,8 @@ def outcome(expression):
                 {
                     **globals(),
                     "F": F,
+                    "copy": copy,
+                    "pickle": pickle,
                     "gradcheck": gradcheck,
                     "gradgradcheck": gradgradcheck,
                     "x": x,

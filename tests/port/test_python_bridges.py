@@ -17,6 +17,7 @@ REFUSED = {
     "gradgradcheck(Once.apply, leaf(2))",
     "gradcheck(Doubled.apply, leaf(2).detach())",
     "overwritten()",
+    "x.split([1, 1], 1)",
     "gradcheck(Short.apply, (leaf(2), 1))",
     "torch.ops.own.scaled(x, 3.0)",
     "torch.ops.own.scaled(x, other=1)",
@@ -26,6 +27,19 @@ REFUSED = {
     "close(x, x[:1])",
     "close([x, 1], [x, 2])",
 }
+VIEW_WRITES = [
+    f"written({statement!r})"
+    for statement in (
+        "v = base[0]; v += y",
+        "base[0].copy_(y)",
+        "base[0][:] = y",
+        "base.view(-1)[:2].add_(y)",
+        "base.T[0] = y",
+        "torch.narrow(base, 0, 0, 1).mul_(y)",
+        "base.diagonal().copy_(y)",
+        "base.select(0, 1).scatter_add_(0, torch.arange(2), y)",
+    )
+]
 
 # The arguments of the operations that C++ leaves to Python. The rest take x / 8 alone.
 ARGUMENTS = {
@@ -75,12 +89,13 @@ def test_bridged_paddle_answers_as_torch_does(tmp_path):
         f for f in python_bridges.fixes() if f.module != "_build" and f.function != "custom_op"
     ]
     checks = [f"bool({fix.check})" for fix in fixes if fix.check]
-    reference = support.run(sys.executable, SCRIPT, *checks, *calls_from_cpp())
-    done = support.run(
-        sys.executable, "-m", "bridges", SCRIPT, *checks, *calls_from_cpp(), cwd=tmp_path
-    )
+    extra = [*checks, *calls_from_cpp(), *VIEW_WRITES]
+    reference = support.run(sys.executable, SCRIPT, *extra)
+    done = support.run(sys.executable, "-m", "bridges", SCRIPT, *extra, cwd=tmp_path)
     print(reference.stderr, done.stderr, file=sys.stderr)
     on_torch, on_paddle = json.loads(reference.stdout), json.loads(done.stdout)
+    assert {(on_torch.pop(text), on_paddle[text]) for text in VIEW_WRITES} == {(True, "error")}
+    assert done.stderr.count("its base would miss") == len(VIEW_WRITES)
     assert {
         text: (on_paddle[text], v) for text, v in on_torch.items() if on_paddle[text] != v
     } == {}

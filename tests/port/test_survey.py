@@ -176,3 +176,8 @@ def test_imports_no_framework(bend):
     output = support.python(code, bend.root)
     assert "(as installed)" in output
     assert output.endswith("set()")
+
+
+def test_reports_a_write_to_a_view(clone):
+    repo = clone({"p/__init__.py": "import torch\nx.fill_(1)\nx[0].fill_(1)"})
+    assert places(repo.port(), silent=True) == [("p/__init__.py", 3, "write to a view")]

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import ast
+import re
 import warnings
 from collections.abc import Iterator
 
+from opweld._errors import Error
 from opweld.port.model import Use
 
 _NARROW = ("half", "float16", "bfloat16")
@@ -66,6 +68,8 @@ class Module:
         called = {id(node.func): node for node in self.nodes if isinstance(node, ast.Call)}
         named = set()
         for node in self.nodes:
+            if self.torch_imports and (target := _written(node, id(node) in called)):
+                yield Use("write to a view", self.path, target.lineno, _is_indexed(node))
             if isinstance(node, (ast.Attribute, ast.Name)):
                 full = self.resolve(node)
                 if full.startswith("torch.") and id(node) not in inner:
@@ -121,8 +125,26 @@ class Module:
         body = self.tree.body[ast.get_docstring(self.tree) is not None :]
         for node in body:
             if not (isinstance(node, ast.ImportFrom) and node.module == "__future__"):
+                if node.col_offset:
+                    raise Error(
+                        f"{self.path}:{node.lineno}: the bridges' line has to go before the "
+                        "statement that follows `;`. Put that statement on a line of its own."
+                    )
                 return min(part.lineno for part in [node, *getattr(node, "decorator_list", [])])
         return None
+
+
+def _written(node: ast.AST, called: bool) -> ast.expr | None:
+    """What `x[i] = y`, `x += y` or `x.add_(y)` writes to."""
+    if isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store):
+        return node.value
+    if isinstance(node, ast.Attribute) and called and re.fullmatch(r"[a-z]\w*[a-z]_", node.attr):
+        return node.value
+    return node.target if isinstance(node, ast.AugAssign) else None
+
+
+def _is_indexed(method: ast.AST) -> bool:
+    return isinstance(method, ast.Attribute) and isinstance(method.value, ast.Subscript)
 
 
 def _could_be_tensor(method: ast.Attribute, call: ast.Call | None) -> bool:

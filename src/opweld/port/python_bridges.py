@@ -23,6 +23,7 @@ _LAYERS = {
     "_autograd": Layer.INTERFACE,
     "_library": Layer.REGISTRATION,
     "_testing": Layer.PROXY,
+    "_views": Layer.PROXY,
     "_arithmetic": Layer.PROXY,
     "_build": Layer.BUILD,
 }

@@ -116,7 +116,7 @@ class Survey:
             use
             for module in self.modules.values()
             for use in module.uses()
-            if not is_build(use.file) or not use.name.startswith("Tensor.")
+            if not is_build(use.file) or not use.name.startswith(("Tensor.", "write to"))
         ]
         for use in [*uses, *self._asked_by_cpp()]:
             parts = use.name.split(".")

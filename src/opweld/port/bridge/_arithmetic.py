@@ -9,6 +9,7 @@ import sys
 from typing import Any
 
 from ._scope import SETTINGS, Tensor, current, paddle, provide, put
+from ._views import recording, refuse
 
 _NARROW = (paddle.float16, paddle.bfloat16)
 _WIDTHS = ["bool", "uint8", "int8", "int16", "int32", "int64", "float16", "bfloat16", "float32"]
@@ -82,7 +83,8 @@ def overwrite(target: Any, source: Any) -> Any:
     return target
 
 
-def refuse_view(target: Any) -> None:
+def refuse_view(target: Any, *values: Any) -> None:
+    refuse(target, *values)
     node = target.grad_fn if paddle.is_grad_enabled() and not target.stop_gradient else None
     if node is not None and node.name().startswith(_VIEWS):
         raise RuntimeError(
@@ -98,17 +100,12 @@ def _stores_back(frame: Any) -> bool:
     return store in ("STORE_SUBSCR", "STORE_SLICE")
 
 
-def _recorded(*values: Any) -> bool:
-    needed = any(isinstance(x, Tensor) and not x.stop_gradient for x in values)
-    return needed and bool(paddle.is_grad_enabled())
-
-
 def in_place(function: Any, augmented: bool = False) -> Any:
     def method(self: Any, *args: Any, **keywords: Any) -> Any:
-        recorded = _recorded(self, *args, *keywords.values())
+        recorded = recording(self, *args, *keywords.values())
         if recorded and augmented and _stores_back(sys._getframe(1)):
             return function(self.clone(), *args)
-        refuse_view(self)
+        refuse_view(self, *args, *keywords.values())
         before = self.clone() if recorded else self
         result = function(before, *(before if x is self else x for x in args), **keywords)
         if _standing(result)[0] > _standing(self)[0]:
@@ -217,7 +214,7 @@ def accumulations() -> None:
         recorded = in_place(lambda x, *args, f=native, **named: f(x.clone(), *args, **named))
 
         def method(self: Any, *args: Any, _ways: Any = (native, recorded), **keywords: Any) -> Any:
-            return _ways[_recorded(self, *args, *keywords.values())](self, *args, **keywords)
+            return _ways[recording(self, *args, *keywords.values())](self, *args, **keywords)
 
         put(f"Tensor.{name}", method)
 
@@ -228,7 +225,7 @@ def copy_(self: Any, src: Any, non_blocking: bool = False) -> Any:
 
     Until: tuple(torch.zeros(2, 3).copy_(torch.ones(3)).shape) == (2, 3)
     """
-    refuse_view(self)
+    refuse_view(self, src)
     return overwrite(self, src)
 
 

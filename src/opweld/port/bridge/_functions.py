@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from typing import Any
 
@@ -21,6 +22,18 @@ def sort(input: Any, dim: int = -1, descending: bool = False, *, stable: bool = 
     return paddle.compat.sort(input, dim=dim, descending=descending, stable=True)
 
 
+def _pieces(tensor: Any, sizes: Any, dim: int) -> tuple[Any, ...]:
+    """Views, as torch gives. Paddle's split copies, so a write to a piece would be lost."""
+    length, before = tensor.shape[dim], (slice(None),) * range(tensor.ndim)[dim]
+    if not isinstance(sizes, (list, tuple)):
+        step = int(sizes)
+        sizes = [min(step, length - at) for at in range(0, length, step)] if length else [0]
+    if sum(sizes) != length or any(size < 0 for size in sizes):
+        raise RuntimeError(f"cannot split a size of {length} into {list(sizes)}")
+    starts = [0, *itertools.accumulate(sizes)]
+    return tuple(tensor[(*before, slice(*ends))] for ends in itertools.pairwise(starts))
+
+
 @provide("split", "Tensor.split")
 def split(
     tensor: Any, split_size_or_sections: Any = None, dim: int = 0, split_size: Any = None
@@ -29,16 +42,16 @@ def split(
 
     Until: len(torch.split(torch.ones(6), 2)) == len(torch.ones(6).split(2)) == 3
     """
-    return paddle.compat.split(tensor, split_size or split_size_or_sections, dim)
+    return _pieces(tensor, split_size or split_size_or_sections, dim)
 
 
 @provide("chunk", "Tensor.chunk")
 def chunk(input: Any, chunks: int, dim: int = 0) -> Any:
-    """Paddle refuses a size that the count does not divide.
+    """Silent: Paddle's chunks are copies. It also refuses a size that the count does not divide.
 
     Until: len(torch.chunk(torch.ones(3), 2)) == len(torch.ones(3).chunk(2)) == 2
     """
-    return paddle.compat.split(input, max(-(-input.shape[dim] // chunks), 1), dim)
+    return _pieces(input, max(-(-input.shape[dim] // chunks), 1), dim)
 
 
 @provide("max", "Tensor.max")
@@ -66,6 +79,16 @@ def median(*args: Any, **keywords: Any) -> Any:
     Until: torch.median(torch.arange(2.0)).item() == torch.arange(2.0).median().item() == 0
     """
     return paddle.compat.median(*args, **keywords)
+
+
+@provide("nanmedian", "Tensor.nanmedian")
+def nanmedian(input: Any, dim: int | None = None, keepdim: bool = False) -> Any:
+    """Silent: Paddle averages the two middle values, and returns no indices.
+
+    Until: torch.nanmedian(torch.arange(2.0)).item() == torch.arange(2.0).nanmedian().item() == 0
+    """
+    found = paddle.nanmedian(input, dim, keepdim, mode="min")
+    return found if dim is None else type(paddle.compat.sort(paddle.ones([1])))(*found)
 
 
 @provide("unique", "Tensor.unique")
