@@ -113,6 +113,7 @@ def tensor(values, dtype="float32"):
     [
         (tensor([1, np.nan, np.inf]), tensor([1.000001, np.nan, np.inf]), True),
         (tensor([1, np.inf]), tensor([1.001, np.inf]), False),
+        (tensor([1, -1e30]), tensor([2, -1e30]), False),
         (tensor([1e-20]), tensor([0]), False),
         (tensor([1]), tensor([np.nan]), False),
         (tensor([0.1], "float64"), tensor([np.float32(0.1)], "float64"), False),
@@ -134,6 +135,23 @@ def test_a_random_function_is_not_called_verified():
         (case, tensor([i]), tensor([i])) for i, case in enumerate(compare.cases_of("f", 0, call))
     ]
     assert compare.judge("f", True, [({}, {}, {}), *trials]).status == "compiled only"
+
+
+@pytest.mark.parametrize(
+    ("result", "after", "status"),
+    [
+        (("value", None), 1, "compiled only"),
+        (tensor([])["y"], 1, "compiled only"),
+        (tensor([np.nan])["y"], 1, "compiled only"),
+        (("value", None), 2, "verified"),
+        (tensor([0])["y"], 1, "verified"),
+    ],
+)
+def test_a_call_that_shows_nothing_verifies_nothing(result, after, status):
+    call = {"arguments": ("list", [tensor([1])["y"]]), "module": None}
+    seen = {"the result": result, "tensor input 0 after the call": tensor([after])["y"]}
+    trials = [(case, seen, seen) for case in compare.cases_of("f", 0, call)]
+    assert compare.judge("f", True, [({}, {}, {}), *trials]).status == status
 
 
 @pytest.mark.slow

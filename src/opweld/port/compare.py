@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 
 VERIFIED, COMPILED, LOST, UNTESTED = "verified", "compiled only", "lost", "untested"
+NOT_RUN = "not run, after too many crashes"
 # Relative to an element, plus relative to the tensor's largest, since sums cancel.
 _TOLERANCE = {"float64": 1e-9, "float32": 2e-5, "float16": 4e-3, "bfloat16": 3e-2}
 _TOLERANCE |= {"complex128": 1e-9, "complex64": 2e-5}
+_LEAST_FILL = 1e9
 
 Case = dict[str, Any]
 Result = dict[str, Any] | str  # what was observed, by label; or the error
@@ -27,9 +29,9 @@ class Verdict:
     notes: list[str] = field(default_factory=list)
 
 
-def _dtypes(value: Any) -> list[str]:
+def _tensors(value: Any) -> list[Any]:
     if value[0] == "tensor":
-        return [value[2]]
+        return [value]
     items = (
         value[1].values()
         if value[0] == "dict"
@@ -37,11 +39,11 @@ def _dtypes(value: Any) -> list[str]:
         if value[0] in ("list", "tuple")
         else ()
     )
-    return [dtype for item in items for dtype in _dtypes(item)]
+    return [tensor for item in items for tensor in _tensors(item)]
 
 
 def cases_of(target: str, index: int, call: dict[str, Any]) -> Iterator[Case]:
-    dtypes = _dtypes(call["arguments"])
+    dtypes = [tensor[2] for tensor in _tensors(call["arguments"])]
     real = [i for i, dtype in enumerate(dtypes) if "float" in dtype]
     title = f"call {index + 1} ({', '.join(dict.fromkeys(dtypes))})"
 
@@ -78,7 +80,10 @@ def _difference(wanted: Any, got: Any) -> str | None:
     if a.shape != b.shape:
         return f"has the shape {list(b.shape)}, not {list(a.shape)}"
     if dtype in _TOLERANCE:
-        largest = float(np.abs(a[np.isfinite(a)]).max(initial=0))
+        # A mask's fill value, such as -1e30, is no sum, and would hide every other difference.
+        size = np.abs(a).astype(np.float64)
+        fill = (a == b) & (size >= (65504 if dtype == "float16" else _LEAST_FILL))
+        largest = float(size[np.isfinite(a) & ~fill].max(initial=0))
         close = np.isclose(b, a, _TOLERANCE[dtype], _TOLERANCE[dtype] * largest / 4, equal_nan=True)
     else:
         close = a == b
@@ -98,6 +103,22 @@ def difference(wanted: dict[str, Any], got: Result) -> str | None:
         if found := _difference(value, got[label]):
             return f"{label} {found}"
     return None
+
+
+def _shows_work(case: Case, wanted: dict[str, Any]) -> bool:
+    """False if the call gave only None, empty tensors and NaN, and changed no input."""
+    before = {
+        f"tensor input {i} after the call": tensor[1]
+        for i, tensor in enumerate(_tensors(case["arguments"]))
+    }
+    for label, (kind, value, *_) in wanted.items():
+        if label in before:
+            shows = not np.array_equal(value, before[label], equal_nan=True)
+        else:
+            shows = not np.isnan(value).all() if kind == "tensor" else value is not None
+        if shows and not label.startswith("the gradient"):
+            return True
+    return False
 
 
 def judge(target: str, native: bool, trials: list[tuple[Case, Result, Result]]) -> Verdict:
@@ -124,6 +145,7 @@ def judge(target: str, native: bool, trials: list[tuple[Case, Result, Result]]) 
         if unsteady
         else set()
     )
+    blank = False
     for case, wanted, got in trials[1:]:
         if isinstance(wanted, str) or case["label"].endswith("again"):
             continue
@@ -135,14 +157,19 @@ def judge(target: str, native: bool, trials: list[tuple[Case, Result, Result]]) 
             notes.add("It returns an object that cannot be compared.")
         elif case["call"] not in unsteady:
             problem = difference(wanted, got)
-            verdict.compared += 1
-            verdict.gradients += any(
+            verdict.compared += (shows_work := _shows_work(case, wanted))
+            blank |= not shows_work
+            verdict.gradients += shows_work and any(
                 label.startswith("the gradient") and value[1].any()
                 for label, value in wanted.items()
             )
         verdict.problems += [f"{case['label']}: {problem}"] * bool(problem)
     if trials[1:] and all(isinstance(wanted, str) for _, wanted, _ in trials[1:]):
         notes.add(f"Every recorded call fails on torch: {trials[1][1]}")
+    if blank and not verdict.compared:
+        notes.add("Its calls gave only None, empty tensors or NaN, and changed no input.")
+    if unrun := sum(wanted == NOT_RUN for _, wanted, _ in trials[1:]):
+        notes.add(f"{unrun} cases were not run, after too many crashes on torch.")
     verdict.notes = sorted(notes)
     verdict.status = LOST if verdict.problems else VERIFIED if verdict.compared else verdict.status
     return verdict

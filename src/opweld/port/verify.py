@@ -236,7 +236,7 @@ class _Run:
                 .replace("crashed (Alarm clock)", f"ran past the limit of {limit} s")
             )
             results.append(f"the process {how}")
-        return results + ["not run, after too many crashes"] * (len(cases) - len(results))
+        return results + [compare.NOT_RUN] * (len(cases) - len(results))
 
     def _run_tests(self) -> None:
         self.progress("running upstream's tests on Paddle")
