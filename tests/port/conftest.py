@@ -32,8 +32,11 @@ class Clone:
         assert old in text
         (self.root / path).write_text(text.replace(old, new))
 
+    def run(self, *options):
+        return CliRunner().invoke(app, ["port", str(self.root), *options], catch_exceptions=False)
+
     def text(self, *options):
-        done = CliRunner().invoke(app, ["port", str(self.root), *options], catch_exceptions=False)
+        done = self.run(*options)
         return done.exit_code, done.stdout
 
     def port(self, *options):

@@ -49,6 +49,8 @@ def test_keeps_every_byte_of_an_edited_file(clone, text):
     path = repo.root / "p/__init__.py"
     path.write_bytes(text)
     repo.commit()
+    (repo.root / ".git/patch").write_bytes(repo.run("--diff").stdout_bytes)
+    repo.git("apply", "--check", ".git/patch")
     repo.port("--apply")
     edited = path.read_bytes()
     compile(edited, "p", "exec")
@@ -79,6 +81,31 @@ def test_swaps_only_the_requirements_on_torch(clone):
         "dependencies = ['paddlepaddle']",
     ]
     assert (repo.root / "requirements.txt").read_text() == "paddlepaddle  # why\ntorch-geometric\n"
+
+
+def test_a_requirement_keeps_its_marker_and_loses_its_hashes(clone):
+    project = r"""project.dependencies = ["torch>2; os_name=='a'", "torch; os_name==\"b\""]"""
+    listed = "torch==2 ; os_name == 'a' \\\n  --hash=sha256:0 \\\n  --hash=sha256:1\nnumpy\n"
+    repo = clone(
+        {"setup.py": "import torch", "pyproject.toml": project, "requirements.txt": listed}
+    )
+    repo.port("--apply")
+    swapped = project.replace("torch>2", "torch").replace("torch", "paddlepaddle")
+    assert (repo.root / "pyproject.toml").read_text().strip() == swapped
+    assert (repo.root / "requirements.txt").read_text() == "paddlepaddle; os_name == 'a'\nnumpy\n"
+    repo.commit({"pyproject.toml": 'project = "torch"'})
+    assert repo.port("--apply")["written"] == []
+
+
+def test_a_folder_name_stays_out_of_the_code(clone):
+    manifest = json.dumps({"format": 1, "bridges": [], "files": {}})
+    repo = clone({"p/__init__.py": "import torch", '_a"+b+"_paddle/bridges.json': manifest})
+    repo.port("--apply")
+    assert (repo.root / "p/__init__.py").read_text().startswith('__import__("_p_paddle")')
+
+
+def test_refuses_to_put_its_line_into_a_docstring(clone):
+    refuses(clone({"p/__init__.py": '"""a\nb"""; import torch'}), "p/__init__.py:2")
 
 
 def refuses(repo, message, status=1):
@@ -120,6 +147,8 @@ def test_writes_only_inside_the_repository(bend, tmp_path):
     assert (outside / "keep").exists()
     bend.commit({"_bend_paddle/bridges.json": json.dumps({**manifest, "format": 2})})
     refuses(bend, "has format 2", status=2)
+    bend.commit({"_bend_paddle/bridges.json": json.dumps({**manifest, "files": {"\0": ""}})})
+    refuses(bend, "is damaged", status=2)
 
 
 def test_sync_cost_of_our_own_port(bend):
@@ -128,6 +157,21 @@ def test_sync_cost_of_our_own_port(bend):
     assert report["status"] == 0
     assert report["sync_cost"]["lines"] == {"Python proxy": 1, "build": 1}
     assert report["sync_cost"]["needless"] == []
+
+
+def test_sync_cost_runs_no_filter_and_no_merge_driver(clone):
+    repo = clone({".gitattributes": "*.py filter=own merge=own", "a.py": "x = 0\n"})
+    repo.git("checkout", "-q", "-b", "upstream")
+    repo.commit({"a.py": "x = 1\n"})
+    repo.git("checkout", "-q", "main")
+    repo.replace("a.py", "0", "22")
+    repo.git("config", "filter.own.clean", "touch filtered; cat")
+    repo.git("config", "filter.own.required", "true")
+    repo.git("config", "merge.own.driver", "touch merged")
+    repo.git("config", "core.splitIndex", "true")
+    before = repo.contents()
+    assert repo.port("--sync-cost", "upstream")["sync_cost"]["conflicts"] == ["a.py"]
+    assert repo.contents() == before
 
 
 def test_sync_cost_of_a_fork_by_hand(bend):

@@ -72,7 +72,9 @@ def port(
         paddle = probe.current()
         if diff:
             patch = plan.diff(repo, plan.changes(Survey(repo, paddle)))
-            _add(report, ([patch.removesuffix("\n")] * bool(patch), {"diff": patch}), False)
+            report.data["diff"] = patch
+            if not as_json:  # as bytes, since the files may be in any encoding
+                sys.stdout.buffer.write(patch.encode(errors="surrogateescape"))
         elif apply:
             survey = Survey(repo, paddle)
             _add(

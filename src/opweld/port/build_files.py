@@ -13,7 +13,8 @@ from opweld.port.python import Module, dotted
 from opweld.port.repo import Repo
 
 ADAPTER = "build adapter"
-_TORCH = r"torch(?![\w.-])[^\"'#\r\n]*"
+_TORCH = r"torch(?![\w.-]).*"
+_QUOTED_TORCH = re.compile(r"""(["'])(torch(?![\w.-])(?:\\.|(?!\1)[^\\\r\n])*)\1""")
 _DOWNLOADS = re.compile(r"(urlretrieve|urlopen|requests\.get|httpx\.get)$")
 _PULLS_TORCH = "It would install torch."
 
@@ -56,14 +57,22 @@ def setup_gaps(setup: Module) -> Iterator[Gap]:
             )
 
 
+def _swapped(requirement: str, paddle: str) -> str:
+    """The version and the hashes are torch's. The marker says where it is needed, and stays."""
+    marker = re.search(r";(?:(?!\s*\\\r?\n|\s+--).)*", requirement)
+    return paddle + (marker[0] if marker else "")
+
+
 def without_torch(path: str, data: bytes, paddle: str) -> bytes:
     """pyproject.toml or requirements.txt, with the requirements on torch turned into Paddle's."""
     text = data.decode("utf-8", "surrogateescape")
     if not path.endswith(".toml"):
-        text = re.sub(r"(?m)^(\ufeff?)torch(?![\w.-])([^#\r\n]*[^#\s])?", rf"\g<1>{paddle}", text)
+        # A requirement may go on over several lines, as one with hashes does.
+        line = r"(?m)^(\ufeff?)torch(?![\w.-])(?:(?:\\\r?\n|[^#\r\n])*[^#\s])?"
+        text = re.sub(line, lambda match: match[1] + _swapped(match[0], paddle), text)
         return text.encode("utf-8", "surrogateescape")
-    for match in reversed(list(re.finditer(rf"""(?<=["']){_TORCH}(?=["'])""", text))):
-        edited = text[: match.start()] + paddle + text[match.end() :]
+    for match in reversed(list(_QUOTED_TORCH.finditer(text))):
+        edited = text[: match.start(2)] + _swapped(match[2], paddle) + text[match.end(2) :]
         if _requirements(edited) != _requirements(text):
             text = edited
     return text.encode("utf-8", "surrogateescape")
@@ -71,10 +80,8 @@ def without_torch(path: str, data: bytes, paddle: str) -> bytes:
 
 def _requirements(text: str) -> list[Any]:
     tables = tomllib.loads(text.removeprefix("\ufeff"))
-    return [
-        tables.get("build-system", {}).get("requires"),
-        tables.get("project", {}).get("dependencies"),
-    ]
+    places = [(tables.get("build-system"), "requires"), (tables.get("project"), "dependencies")]
+    return [table.get(key) for table, key in places if isinstance(table, dict)]
 
 
 def other_gaps(repo: Repo, paddle: str) -> Iterator[Gap]:
@@ -86,10 +93,9 @@ def other_gaps(repo: Repo, paddle: str) -> Iterator[Gap]:
             except tomllib.TOMLDecodeError as error:
                 yield Gap(path, 1, Layer.BUILD, "unreadable", f"It is not TOML: {error}", None)
                 continue
-            for index, (old, new) in enumerate(
-                zip(data.split(b"\n"), edited.split(b"\n"), strict=True)
-            ):
-                if old != new:
+            kept = set(edited.split(b"\n"))
+            for index, old in enumerate(data.split(b"\n")):
+                if b"torch" in old and old not in kept:
                     yield Gap(path, index + 1, Layer.BUILD, "requirement", _PULLS_TORCH, "edit")
         elif path.endswith("CMakeLists.txt") and "setup.py" not in repo.files:
             for index, line in enumerate(repo.read(path).splitlines()):

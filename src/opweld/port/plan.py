@@ -47,6 +47,8 @@ def read_manifest(repo: Repo) -> dict[str, Any]:
             raise SetupError(
                 f"{path} has format {manifest['format']}, and this opweld reads {FORMAT}"
             )
+        if any("\0" in name for name in manifest["files"]):
+            raise ValueError("a file name holds a null character")
         return {
             "files": dict(manifest["files"]),
             "bridges": [b["name"] for b in manifest["bridges"]],
@@ -171,7 +173,8 @@ def changes(survey: Survey) -> Changes:
 
 
 def diff(repo: Repo, planned: Changes) -> str:
-    """A patch that `git apply` takes, with upstream's files first."""
+    """A patch that `git apply` takes, with upstream's files first. Bytes that are not UTF-8 are
+    kept as surrogates."""
     parts = []
     for path in sorted(planned, key=lambda path: bool(re.match(r"_\w+_paddle/", path))):
         old, new = _existing(repo, path), planned[path]
@@ -180,7 +183,7 @@ def diff(repo: Repo, planned: Changes) -> str:
             for side, data in (("a", old), ("b", new))
         ]
         sides = [
-            re.findall(r"[^\n]*\n|[^\n]+", (data or b"").decode(errors="replace"))
+            re.findall(r"[^\n]*\n|[^\n]+", (data or b"").decode(errors="surrogateescape"))
             for data in (old, new)
         ]
         for line in difflib.unified_diff(sides[0], sides[1], names[0], names[1]):

@@ -87,7 +87,8 @@ class Repo:
     def bridge_folder(self) -> str | None:
         """Where an earlier --apply wrote."""
         folders = sorted(path.parent.name for path in self.root.glob(f"_*_paddle/{MANIFEST}"))
-        return folders[0] if folders else None
+        # The name goes into generated Python and C++, so only one that --apply could give counts.
+        return next((name for name in folders if re.fullmatch(r"\w+", name, re.ASCII)), None)
 
     @cached_property
     def files(self) -> list[str]:

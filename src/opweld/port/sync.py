@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import shutil
 import tempfile
 from collections import Counter
 from collections.abc import Iterator
@@ -68,12 +69,26 @@ class _Git:
         self.root = root
         self.env: dict[str, str] = {}
         objects = self.text("rev-parse", "--path-format=absolute", "--git-path", "objects")
+        index = self.text("rev-parse", "--path-format=absolute", "--git-path", "index")
+        if os.path.isfile(index):  # it knows which files are as committed, filtered ones included
+            shutil.copy2(index, scratch / "index")
         (scratch / "objects" / "info").mkdir(parents=True)
         (scratch / "objects" / "info" / "alternates").write_bytes(os.fsencode(objects) + b"\n")
         self.env = {
             "GIT_INDEX_FILE": str(scratch / "index"),
             "GIT_OBJECT_DIRECTORY": str(scratch / "objects"),
         }
+        # Filters and merge drivers are commands, often scripts of the repository's.
+        settings = {"core.splitIndex": "false"}
+        for key in paths_in(git(root, "config", "-z", "--name-only", "--list").stdout):
+            if re.fullmatch(r"filter\..+\.(clean|smudge|process|required)", key):
+                settings[key] = ""
+            elif re.fullmatch(r"merge\..+\.driver", key):
+                settings[key] = "git merge-file %A %O %B"
+        first = int(os.environ.get("GIT_CONFIG_COUNT") or 0)
+        for at, (key, value) in enumerate(settings.items(), first):
+            self.env |= {f"GIT_CONFIG_KEY_{at}": key, f"GIT_CONFIG_VALUE_{at}": value}
+        self.env["GIT_CONFIG_COUNT"] = str(first + len(settings))
         for role in ("AUTHOR", "COMMITTER"):
             self.env |= {f"GIT_{role}_NAME": "opweld", f"GIT_{role}_EMAIL": "opweld@localhost"}
 
@@ -85,7 +100,7 @@ class _Git:
 
     def snapshot(self) -> str:
         """The work tree as a commit on HEAD."""
-        self.output("read-tree", "HEAD")
+        self.output("read-tree", "--reset", "HEAD")
         self.output("add", "--all", ".")
         return self.text(
             "commit-tree", "--no-gpg-sign", "-p", "HEAD", "-m", "fork", self.text("write-tree")
