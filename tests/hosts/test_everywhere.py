@@ -74,7 +74,8 @@ def table():
 @pytest.fixture(scope="module")
 def public_ops(example):
     """By the name that the table uses: each op's library and declared name."""
-    libs = [example(folder.name) for folder in EXAMPLES.iterdir() if any(folder.glob("*.cc"))]
+    projects = (f for f in EXAMPLES.iterdir() if any(f.glob("*.op")) and any(f.glob("*.cc")))
+    libs = [example(folder.name) for folder in projects]
     named = [(lib._package.name, lib) for lib in libs if lib._package.name]
     named.append(("opweld.ops", opweld.load(opweld.ops._LIBRARY)))
     return {
