@@ -10,7 +10,11 @@ NATIVE := $(CXX_FILES) $(wildcard src/opweld/ops/*.op) \
 
 BENCHMARKS ?= calls hosts onnxruntime_calls hadamard softmax rms_norm scratch conformance doctor
 
-.PHONY: setup demo test test-slow test-old-torch test-gpu lint bench clean
+# The frameworks are installed without bytecode, most of which is never used. Tests start many
+# processes, so the first to import a module has to keep it.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: setup demo test test-slow setup-old-torch test-old-torch test-gpu lint bench clean
 
 setup: $(VENV)/.built
 
@@ -24,7 +28,9 @@ test-slow: setup $(VENV)/.dev
 	$(BIN)/python -m pytest -m slow
 
 # The same native code under another torch. PyPI's builds include CUDA: several gigabytes.
-test-old-torch: setup $(OLD)/.dev
+setup-old-torch: $(OLD)/.dev
+
+test-old-torch: setup setup-old-torch
 	PYTHONPATH=$(CURDIR)/src $(OLD)/bin/python -m pytest -n auto --dist loadfile -m '' tests/torch_host
 
 test-gpu: setup $(VENV)/.dev
@@ -34,7 +40,7 @@ test-gpu: setup $(VENV)/.dev
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
+	@$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
@@ -57,7 +63,7 @@ $(VENV)/.built: $(NATIVE) | $(VENV)/.installed
 	touch $@
 
 $(VENV)/.dev: requirements-dev.txt | $(VENV)/.installed
-	$(PIP) -r requirements-dev.txt
+	$(PIP) --no-compile -r requirements-dev.txt
 	touch $@
 
 $(OLD)/.dev:

@@ -2,6 +2,7 @@
 // and returns a tuple of tensors. See docs/torch.md.
 //
 //   ./main MODEL LIBRARY...
+#include <ATen/ops/arange.h>
 #include <torch/csrc/jit/serialization/import.h>
 
 #include <cstdio>
