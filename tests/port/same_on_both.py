@@ -36,6 +36,12 @@ gradcheck(lambda v: v.new_zeros(3).scatter_add_(0, i[0], v).div_(2), leaf(3)); x
 (x.split(1)[0].add_(1), x); (x.chunk(2, 1)[1].zero_(), x); x.split([0, 3], 1); x[:0].split(2)
 x.split([1, 1], 1); x.nanmedian(); x[:, :2].nanmedian(1); x.T; x.mT; list(x)
 gradcheck(lambda v: v.split(2)[1] * v.chunk(2)[0], leaf(4)); gradcheck(filled, leaf(4))
+F.relu(x.sub(2).log()).isnan(); F.relu(b - 2); (F.relu(x.sub_(2), True), x); b.softmax(1)
+(F.elu(b.sub_(2), 2, True), b); F.elu(-x.double(), 0.1); (F.leaky_relu(x.sub_(2), 0.1, True), x)
+gradcheck(lambda v: F.elu(v * 999 - 500, 0.3, True), leaf(4)); F.softmax(x * 200, 1) == 0
+gradgradcheck(lambda v: v.softmax(0), leaf(3)); F.softmax(x); x[:0].softmax(0)
+x.softmax(1, torch.float64); torch.where(x > 1); torch.where(x > 1, 1, 0); b.where(x > 1, 0.5)
+torch.where(x > 1, 0.1, x.double()); torch.where(x > 1, i, 0.5)
 copy.deepcopy(x[0]); pickle.loads(pickle.dumps(x[0]))
 close(x, x + 1e-6); close(x, x + 1e-3); close(x, x.double()); close(x, x[:1]); close([x, 1], [x, 2])
 """

@@ -83,7 +83,7 @@ def test_follows_python_aliases_and_runs_nothing(clone, tmp_path):
         import importlib, numpy, torch as t
         from torch.nn import functional as F
         def f(x, name):
-            name.split("."), numpy.sort(x), t.relu
+            name.split("."), numpy.sort(x), t.sigmoid
             x += F.one_hot(x).split(2)
             return importlib.import_module("torch"), t.special.airy_ai(x)
     """

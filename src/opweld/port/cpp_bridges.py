@@ -48,6 +48,7 @@ FORWARDABLE = re.compile(
     r"|csrc/autograd/(custom_function|variable)|csrc/utils/pybind)\.h"
     r"|ATen/(Operators|Dispatch|Parallel|ParallelOpenMP|OpMathType|TensorUtils|NativeFunctions"
     r"|Context|ceil_div|ops/\w+|core/(op_registration/op_registration|dispatch/Dispatcher))\.h"
+    r"|ATen/(cuda/detail/IndexUtils\.cuh|native/CanUse32BitIndexMath\.h)"
     r"|c10/(core/(DeviceGuard|DispatchKey)|util/(irange|string_view)|macros/Export)\.h"
 )
 ATOMICS = ("ATen/cuda/Atomic.cuh", "THC/THCAtomics.cuh")
@@ -56,13 +57,13 @@ CUDA_HEADER = re.compile(r"c10/cuda/CUDA(Guard|Stream)\.h")
 # Operations that run in Python. Paddle's function, or its bridge, takes torch's arguments in order.
 _ELEMENTWISE = """abs acos asin atan ceil cos cosh erf exp expm1 floor log log10 log1p log2 neg
     reciprocal round rsqrt sigmoid sign sin sinh sqrt square tan tanh trunc relu add sub mul div pow
-    true_divide
+    true_divide elu leaky_relu
     clamp clamp_min clamp_max remainder floor_divide masked_fill scatter scatter_add index_add
     tril triu cumsum addmm bitwise_right_shift eq ne lt le gt ge"""
 _OTHERS = """sum mean prod all any amax amin argmax argmin argsort cumprod logsumexp softmax
     log_softmax mm bmm matmul dot baddbmm gather index_select masked_select nonzero repeat flip roll
     repeat_interleave where maximum minimum isnan isinf isfinite logical_not logical_and logical_or
-    elu bernoulli rand_like randn_like bincount searchsorted"""
+    bernoulli rand_like randn_like bincount searchsorted"""
 _RESULTS = {
     **dict.fromkeys((_ELEMENTWISE + " " + _OTHERS).split(), "Tensor"),
     **dict.fromkeys(("sort", "topk"), "Tensor::Pair"),
@@ -162,8 +163,8 @@ def forwarded(name: str) -> str | None:
         return f"PADDLE_BRIDGE_EXTREME{'' if member else '_FUNCTION'}({short})"
     if short in _RESULTS:
         return f"PADDLE_BRIDGE_{'METHOD' if member else 'FUNCTION'}({_RESULTS[short]}, {short})"
-    if member and short.endswith("_") and short[:-1] in _ELEMENTWISE.split():
-        return f"PADDLE_BRIDGE_IN_PLACE({short[:-1]})"
+    if short.endswith("_") and short[:-1] in _ELEMENTWISE.split():
+        return f"PADDLE_BRIDGE_IN_PLACE{'' if member else '_FUNCTION'}({short[:-1]})"
     if not member and short.endswith("_out") and _RESULTS.get(short[:-4]) == "Tensor":
         return f"PADDLE_BRIDGE_OUT({short[:-4]})"
     return f"PADDLE_BRIDGE_FACTORY({short})" if name in _FACTORIES else None

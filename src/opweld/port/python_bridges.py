@@ -17,7 +17,7 @@ from pathlib import Path
 from opweld.port.model import Bridge, Layer
 
 FOLDER = Path(__file__).parent / "bridge"
-# In the order of loading: half precision wraps whatever the modules before it provide.
+# In the order of loading: half precision, in _arithmetic, wraps what the modules before it provide.
 _LAYERS = {
     "_functions": Layer.PROXY,
     "_autograd": Layer.INTERFACE,
@@ -25,6 +25,7 @@ _LAYERS = {
     "_testing": Layer.PROXY,
     "_views": Layer.PROXY,
     "_arithmetic": Layer.PROXY,
+    "_activations": Layer.PROXY,
     "_build": Layer.BUILD,
 }
 

@@ -203,6 +203,31 @@ def comparisons() -> None:
             put(full, lambda x, other, name=name: _binary(getattr(operator, name), x, other))
 
 
+@provide("where")
+def choose(condition: Any, input: Any = None, other: Any = None) -> Any:
+    """Silent: Paddle rounds a number to float32, and gives one-column matrices for indices.
+
+    Until: torch.where(torch.ones(1) > 0, 0.1, torch.ones(1).double()).item() == 0.1
+    """
+    if input is None and other is None:
+        return tuple(condition.nonzero().unbind(1))
+    dtype = _promoted(input, other)
+    both = (
+        x.astype(dtype) if isinstance(x, Tensor) else condition.new_full([], x, dtype=dtype)
+        for x in (input, other)
+    )
+    return widened(paddle.where)(condition, *both)
+
+
+@provide("Tensor.where")
+def where(self: Any, condition: Any, other: Any) -> Any:
+    """Paddle takes the tensor itself for the condition.
+
+    Until: torch.ones(1).where(torch.ones(1) < 0, torch.zeros(1)).item() == 0
+    """
+    return choose(condition, self, other)
+
+
 @provide(when=("Tensor.scatter_add_", "Tensor.index_add_"))
 def accumulations() -> None:
     """Paddle saves their result for backward, so a later in-place operation on it is an error.
@@ -229,7 +254,7 @@ def copy_(self: Any, src: Any, non_blocking: bool = False) -> Any:
     return overwrite(self, src)
 
 
-def _widened(function: Any) -> Any:
+def widened(function: Any) -> Any:
     def call(*args: Any, **keywords: Any) -> Any:
         seen = []
 
@@ -251,10 +276,10 @@ def _widened(function: Any) -> Any:
     return call
 
 
-def _either(native: Any, widened: Any) -> Any:
+def _either(native: Any, wide: Any) -> Any:
     def method(self: Any, *args: Any, **keywords: Any) -> Any:
         narrow = self.dtype in _NARROW and self.place.is_cpu_place()
-        return (widened if narrow else native)(self, *args, **keywords)
+        return (wide if narrow else native)(self, *args, **keywords)
 
     return method
 
@@ -269,15 +294,15 @@ def half_precision() -> None:
     for name in SETTINGS["computing"]:
         function = current(name)
         if callable(function) and name.endswith("_"):
-            wide = _widened(lambda x, *args, f=function, **named: f(x.clone(), *args, **named))
+            wide = widened(lambda x, *args, f=function, **named: f(x.clone(), *args, **named))
             put(name, _either(function, in_place(wide)))
         elif callable(function):
-            put(name, _widened(function))
+            put(name, widened(function))
     index = current("Tensor.__getitem__")
 
     def gather(self: Any, key: Any) -> Any:
         parts = key if isinstance(key, tuple) else [key]
         copies = any(isinstance(part, (Tensor, list)) for part in parts)
-        return (_widened(index) if copies and self.dtype in _NARROW else index)(self, key)
+        return (widened(index) if copies and self.dtype in _NARROW else index)(self, key)
 
     put("Tensor.__getitem__", gather)

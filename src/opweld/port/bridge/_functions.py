@@ -193,15 +193,6 @@ def randint(
     return values if device is None else values.to(device)
 
 
-@provide("Tensor.where")
-def where(self: Any, condition: Any, other: Any) -> Any:
-    """Paddle takes the tensor itself for the condition.
-
-    Until: torch.ones(1).where(torch.ones(1) < 0, torch.zeros(1)).item() == 0
-    """
-    return paddle.where(condition, self, other)
-
-
 @provide("select", "Tensor.select")
 def select(input: Any, dim: int, index: int) -> Any:
     """Paddle has none."""
@@ -278,6 +269,25 @@ def cuda_version(_: Any) -> str | None:
     Until: torch.version.cuda is None or type(torch.version.cuda) is str
     """
     return str(paddle.version.cuda()) if paddle.is_compiled_with_cuda() else None
+
+
+@provide("backends.cuda.is_built", "backends.cudnn.is_available")
+def built_with_cuda() -> bool:
+    """Paddle has none."""
+    return bool(paddle.is_compiled_with_cuda())
+
+
+@provide("has_cuda", "has_cudnn")
+@computed
+def has_cuda(_: Any) -> bool:
+    """Paddle has none."""
+    return built_with_cuda()
+
+
+@provide("distributed.group.WORLD")
+@computed
+def world(_: Any) -> None:
+    """Paddle has none. Its collectives take None for all the ranks."""
 
 
 @provide("__version__")

@@ -15,6 +15,7 @@ _KEYWORDS = {
     "add": (2, ["alpha"]),
     "sub": (2, ["alpha"]),
     "div": (2, ["rounding_mode"]),
+    "elu": (2, ["scale", "input_scale"]),
     "addmm": (3, ["beta", "alpha"]),
     "baddbmm": (3, ["beta", "alpha"]),
     "gather": (3, ["sparse_grad"]),

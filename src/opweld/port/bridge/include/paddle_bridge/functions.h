@@ -92,6 +92,10 @@ inline Tensor stack(TensorList parts, int64_t d = 0) {
   inline Result name(const Tensor& x, PADDLE_BRIDGE_ARGS) {     \
     return paddle_bridge::call<Result>(#name, {x, a, b, c, d}); \
   }
+#define PADDLE_BRIDGE_IN_PLACE_FUNCTION(name)                                     \
+  inline Tensor& name##_(const Tensor& x, PADDLE_BRIDGE_ARGS) {                   \
+    return x.copy_(paddle_bridge::call<Tensor>(#name, {x.before(), a, b, c, d})); \
+  }
 #define PADDLE_BRIDGE_EXTREME_FUNCTION(name)                                 \
   inline Tensor name(const Tensor& x) { return x.name(); }                   \
   inline Tensor name(const Tensor& x, const Tensor& y) { return x.name(y); } \

@@ -76,6 +76,21 @@ inline void checkAllSameGPU(CheckedFrom from, std::initializer_list<TensorArg> a
                 ")");
 }
 
+namespace native {
+inline bool canUse32BitIndexMath(const Tensor& tensor, int64_t limit = INT32_MAX) {
+  if (tensor.numel() == 0) return limit > 0;
+  int64_t last = 0;
+  for (int64_t d = 0; d < tensor.dim(); ++d) last += (tensor.size(d) - 1) * tensor.stride(d);
+  return tensor.numel() < limit && last < limit;
+}
+}  // namespace native
+
+namespace cuda::detail {
+inline bool canUse32BitIndexMath(const Tensor& tensor, int64_t limit = INT32_MAX) {
+  return native::canUse32BitIndexMath(tensor, limit);
+}
+}  // namespace cuda::detail
+
 class NoGradGuard {
   const bool was_ = paddle_bridge::call<bool>("set_grad_enabled", {false});
 
