@@ -4,6 +4,7 @@ BIN := $(VENV)/bin
 OLD_TORCH ?= 2.10.0
 OLD := $(VENV)-torch$(OLD_TORCH)
 PIP := $(BIN)/python -m pip install --quiet
+PARALLEL := -n auto --dist loadfile --no-loadscope-reorder
 CXX_FILES := $(shell find src/opweld -name '*.cc' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
 NATIVE := $(CXX_FILES) $(wildcard src/opweld/ops/*.op) \
 	$(wildcard src/opweld/spec/*.py src/opweld/emit/*.py src/opweld/build/*.py)
@@ -22,7 +23,7 @@ demo: setup
 	$(BIN)/python examples/demo.py
 
 test: setup $(VENV)/.dev
-	$(BIN)/python -m pytest -n auto --dist loadfile
+	$(BIN)/python -m pytest $(PARALLEL)
 
 test-slow: setup $(VENV)/.dev
 	$(BIN)/python -m pytest -m slow
@@ -31,7 +32,7 @@ test-slow: setup $(VENV)/.dev
 setup-old-torch: $(OLD)/.dev
 
 test-old-torch: setup setup-old-torch
-	PYTHONPATH=$(CURDIR)/src $(OLD)/bin/python -m pytest -n auto --dist loadfile -m '' tests/torch_host
+	PYTHONPATH=$(CURDIR)/src $(OLD)/bin/python -m pytest $(PARALLEL) -m '' tests/torch_host
 
 test-gpu: setup $(VENV)/.dev
 	$(BIN)/python -m pytest -m gpu tests/cuda

@@ -20,6 +20,15 @@ os.environ["JAX_NUM_CPU_DEVICES"] = "4"
 _OMP_NUM_THREADS = os.environ.get("OMP_NUM_THREADS")
 
 
+# These have few tests, and take long. Started last, they would leave the other workers idle.
+LONGEST = ["port/test_verify", "test_capture", "test_instruction_sets", "test_correct_ops"]
+LONGEST += ["test_saved_versions", "test_nvcc", "test_language_model", "test_agreement"]
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: not any(f"/{name}.py" in item.nodeid for name in LONGEST))
+
+
 def pytest_collection_finish():
     """Importing Paddle sets this variable, and the processes that tests start would inherit it."""
     if _OMP_NUM_THREADS is None:

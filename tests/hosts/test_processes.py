@@ -89,6 +89,8 @@ def test_fork_spawn_and_data_loaders(demo, tmp_path):
             in_paddle()
             with multiprocessing.get_context("fork").Pool(1) as pool:
                 print(pool.apply(in_paddle))
+                pool.close()
+                pool.join()  # Paddle would report the pool's SIGTERM on stdout
     """
     write(tmp_path, {"main.py": script})
     done = run(sys.executable, tmp_path / "main.py", EXAMPLES / "rescale", timeout=200)
