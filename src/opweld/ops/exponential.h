@@ -42,6 +42,14 @@ struct Exponential<double> {
                                            1};
 };
 
+// With few registers the compiler would load a constant again for each vector that uses it.
+template <class A>
+SIMD_INLINE Vector<A> constant(A value) {
+  Vector<A> v = broadcast(value);
+  if constexpr (kRegisters < 32) pin(v);
+  return v;
+}
+
 // Replaces each vector with its exponential. A NaN stays one. The steps of the vectors alternate,
 // because each is a long chain of dependent instructions.
 template <class A, int N>
@@ -55,28 +63,39 @@ SIMD_INLINE void exponentiate(Vector<A> (&d)[N]) {
   constexpr A kRounder = A(3ull << (E::kMantissa - 1)) + E::kBias + 64;
   constexpr int kTerms = sizeof E::kPolynomial / sizeof(A);
 
-  V power[N], r[N], p[N];
-  SIMD_UNROLL for (int i = 0; i < N; ++i) {
-    power[i] = multiply_add(d[i], broadcast(A(1.4426950408889634)), broadcast(kRounder));
-    const V n = power[i] - kRounder;
-    r[i] = multiply_add(n, broadcast(-E::kLn2High), d[i]);
-    r[i] = multiply_add(n, broadcast(-E::kLn2Low), r[i]);
-    p[i] = broadcast(E::kPolynomial[0] * kBorrowed);
-  }
-  SIMD_UNROLL for (int k = 1; k < kTerms; ++k) {
-    SIMD_UNROLL for (int i = 0; i < N; ++i) {
-      p[i] = multiply_add(p[i], r[i], broadcast(E::kPolynomial[k] * kBorrowed));
-    }
-  }
-  SIMD_UNROLL for (int i = 0; i < N; ++i) {
-    const V scale = V(Bits(power[i]) << E::kMantissa), vanishes = broadcast(E::kVanishes);
+  V power[N], n[N], r[N], p[N];
 #if defined(__AVX512F__)
+  SIMD_UNROLL for (int i = 0; i < N; ++i) r[i] = d[i];
+#else
+  // Here the exponent of 2^(n + 64) is all zeros, and so is the result. A mask for what vanishes
+  // would have to keep d, for which there are no registers. `larger` keeps a NaN on its right.
+  const V least = constant(A(-(E::kBias + 64) * 0.6931471805599453));
+  SIMD_UNROLL for (int i = 0; i < N; ++i) r[i] = larger(least, d[i]);
+#endif
+  const V log2_e = constant(A(1.4426950408889634)), rounder = constant(kRounder);
+  SIMD_UNROLL for (int i = 0; i < N; ++i) {
+    power[i] = multiply_add(r[i], log2_e, rounder);
+    n[i] = power[i] - rounder;
+  }
+  const V high = constant(-E::kLn2High);
+  SIMD_UNROLL for (int i = 0; i < N; ++i) r[i] = multiply_add(n[i], high, r[i]);
+  const V low = constant(-E::kLn2Low);
+  SIMD_UNROLL for (int i = 0; i < N; ++i) r[i] = multiply_add(n[i], low, r[i]);
+  const V highest = constant(E::kPolynomial[0] * kBorrowed);
+  SIMD_UNROLL for (int k = 1; k < kTerms; ++k) {
+    const V term = constant(E::kPolynomial[k] * kBorrowed);
+    SIMD_UNROLL for (int i = 0; i < N; ++i) p[i] = multiply_add(k > 1 ? p[i] : highest, r[i], term);
+  }
+  SIMD_UNROLL for (int i = 0; i < N; ++i) {
+    const V scale = V(Bits(power[i]) << E::kMantissa);
+#if defined(__AVX512F__)
+    const V vanishes = broadcast(E::kVanishes);
     if constexpr (sizeof(A) == 4)
       d[i] = _mm512_maskz_mul_ps(_mm512_cmp_ps_mask(d[i], vanishes, _CMP_NLT_UQ), p[i], scale);
     else
       d[i] = _mm512_maskz_mul_pd(_mm512_cmp_pd_mask(d[i], vanishes, _CMP_NLT_UQ), p[i], scale);
 #else
-    d[i] = V(Bits(p[i] * scale) & ~Bits(d[i] < vanishes));
+    d[i] = p[i] * scale;
 #endif
   }
 }

@@ -47,8 +47,26 @@ __attribute__((noinline)) void first_pass(const T* x, acc_t<T>* work, int64_t co
   pace.ahead = ahead;
 }
 
-// Calls body with `radix`, a power of two from 2 to kHeld, as a constant.
-template <int Radix = kHeld, class Body>
+// With AVX2 half of this many parts wait on the stack, which costs less than a further pass.
+inline constexpr int kMostParts = simd::kBytes == 32 ? 2 * kHeld : kHeld;
+
+// Loads a vector from each of N parts that lie `pitch` apart, and joins them.
+template <class T, int N>
+SIMD_INLINE void load_joined(Vector<T> (&v)[N], const acc_t<T>* work, int64_t pitch) {
+  if constexpr (N <= kHeld) {
+    simd::load_strided(v, work, pitch);
+    join_parts<T>(v);
+  } else {
+    Vector<T> low[kHeld], high[kHeld];
+    load_joined<T>(low, work, pitch);
+    load_joined<T>(high, work + kHeld * pitch, pitch);
+    SIMD_UNROLL for (int i = 0; i < kHeld; ++i) v[i] = low[i], v[kHeld + i] = high[i];
+    join_parts<T, kBlock<T>>(v);
+  }
+}
+
+// Calls body with `radix`, a power of two from 2 to kMostParts, as a constant.
+template <int Radix = kMostParts, class Body>
 SIMD_INLINE void with_radix(int radix, Body body) {
   if constexpr (Radix > 2) {
     if (radix < Radix) return with_radix<Radix / 2>(radix, body);
@@ -69,8 +87,7 @@ __attribute__((noinline)) void middle_pass(acc_t<T>* work, int radix, int64_t pi
     for (int64_t column = 0; column < columns; column += kLanes<T>) {
       Vector<T> v[kParts];
       ahead.fetch<Turn::kRequests>(step);
-      simd::load_strided(v, work + column, pitch);
-      join_parts<T>(v);
+      load_joined<T>(v, work + column, pitch);
       simd::store_strided(work + column, pitch, v);
     }
     pace.ahead = ahead;
@@ -93,8 +110,7 @@ __attribute__((noinline)) void last_pass(const acc_t<T>* work, int radix, int64_
     for (int64_t column = 0, next = kLanes<T> - skew;; next += kLanes<T>) {
       Vector<T> v[kParts];
       ahead.fetch<Turn::kRequests>(step);
-      simd::load_strided(v, work + column, pitch);
-      join_parts<T>(v);
+      load_joined<T>(v, work + column, pitch);
       SIMD_UNROLL for (int i = 0; i < kParts; ++i) v[i] *= scale;
       simd::store_strided(y + column, part, v);
       if (column == last) break;

@@ -114,7 +114,9 @@ SIMD_INLINE Floats load(const bfloat16* from) {
   const Words places = Words{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15} << 16;
   return Floats(_mm512_maskz_permutexvar_epi16(0xaaaaaaaa, __m512i(places), narrow));
 #elif defined(__AVX2__)
-  return Floats(Words(_mm256_cvtepu16_epi32(load_bits<__m128i>(from))) << 16);
+  const __m256i both = _mm256_broadcastsi128_si256(load_bits<__m128i>(from));
+  const Words places = Words{0, 1, 2, 3, 4, 5, 6, 7} * 0x2020000 + 0x1008080;
+  return Floats(_mm256_shuffle_epi8(both, __m256i(places)));
 #elif defined(__aarch64__)
   return Floats(vshll_n_u16(load_bits<uint16x4_t>(from), 16));
 #else
@@ -146,10 +148,10 @@ SIMD_INLINE void store(bfloat16* to, Floats v) {
 
 // Whether store_both and store_neighbours take fewer instructions than two stores.
 template <class T>
-inline constexpr bool kPairsAreFaster = kBytes == 64 && std::is_same_v<T, bfloat16>;
+inline constexpr bool kPairsAreFaster = kBytes >= 32 && std::is_same_v<T, bfloat16>;
 
+// Rounds the upper halves of both at once. A NaN must be quiet, as every result of arithmetic is.
 #if defined(__AVX512F__)
-// Rounds the 32 upper halves at once. A NaN must be quiet, as every result of arithmetic is.
 SIMD_INLINE __m512i round_pair(Floats a, Floats b) {
   const Words even =
       Words{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15} * 0x40004 + 0x20000;
@@ -162,6 +164,22 @@ SIMD_INLINE __m512i round_pair(Floats a, Floats b) {
       _mm512_mask_cmpgt_epu16_mask(has_room, low | (high & one), _mm512_set1_epi16(-0x8000));
   return _mm512_mask_adds_epu16(high, up, high, one);
 }
+#elif defined(__AVX2__)
+SIMD_INLINE __m256i round_pair(Floats a, Floats b) {
+  // Puts the four lower halves of each 128 bits before their upper halves.
+  const __m256i apart = _mm256_broadcastsi128_si256(
+      _mm_setr_epi8(0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15));
+  const __m256i first = _mm256_shuffle_epi8(__m256i(a), apart);
+  const __m256i second = _mm256_shuffle_epi8(__m256i(b), apart);
+  const __m256i low = _mm256_unpacklo_epi64(first, second);
+  const __m256i high = _mm256_unpackhi_epi64(first, second);
+  // The mean is rounded up, so its top bit is the carry of low + 0x7fff + (high & 1).
+  const __m256i half = (high & _mm256_set1_epi16(1)) | _mm256_set1_epi16(0x7ffe);
+  const __m256i up = _mm256_srli_epi16(_mm256_avg_epu16(low, half), 15);
+  // Two NaNs would carry into the sign. Each saturates in one of these sums, and so stays a NaN.
+  const __m256i rounded = _mm256_adds_epi16(high, up) | _mm256_adds_epu16(high, up);
+  return _mm256_permute4x64_epi64(rounded, 0xd8);
+}
 #endif
 
 template <class T>
@@ -172,13 +190,19 @@ SIMD_INLINE void store_both(T* first, T* second, Vector<T> a, Vector<T> b) {
     store_bits(first, load_bits<Halves>(&both));
     return store_bits(second, _mm512_maskz_extracti64x4_epi64(0xf, both, 1));
   }
+#elif defined(__AVX2__)
+  if constexpr (kPairsAreFaster<T>) {
+    const __m256i both = round_pair(a, b);
+    store_bits(first, _mm256_castsi256_si128(both));
+    return store_bits(second, _mm256_extracti128_si256(both, 1));
+  }
 #endif
   store(first, a), store(second, b);
 }
 
 template <class T>
 SIMD_INLINE void store_neighbours(T* to, Vector<T> a, Vector<T> b) {
-#if defined(__AVX512F__)
+#if defined(__AVX2__)
   if constexpr (kPairsAreFaster<T>) return store_bits(to, round_pair(a, b));
 #endif
   store(to, a), store(to + kLanes<T>, b);
@@ -254,7 +278,7 @@ SIMD_INLINE Vector<A> broadcast(A value) {
   return value - Vector<A>{};
 }
 
-// Either one if there is a NaN.
+// A NaN in b is kept. One in a may be.
 template <class V>
 SIMD_INLINE V larger(V a, V b) {
   [[maybe_unused]] constexpr bool kSingle = sizeof(a[0]) == sizeof(float);

@@ -97,6 +97,7 @@ class WideRows {
   }
 
   static int radix_of(int64_t span) {
+    if (span == kMostParts * kBlock<T>) return kMostParts;
     if (span <= kNearBytes / int64_t(sizeof(Acc))) {
       return span / kBlock<T> < kHeld ? int(span / kBlock<T>) : kHeld;
     }
