@@ -120,7 +120,7 @@ def test_cpp_and_python_define_the_same_schemas(zoo, tmp_path):
         print(*set(map(str, torch._C._jit_get_all_schemas())) - before, sep="\\n")
         try:
             torch.ops.zoo.exp(torch.ones(1, requires_grad=True))
-        except ValueError as error:
+        except (ValueError, RuntimeError) as error:  # by the version of torch
             print(error)
     """
     adapter = ROOT / "src/opweld/hosts/torch/libopweld_torch.so"
