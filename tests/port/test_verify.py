@@ -104,6 +104,19 @@ def test_a_build_that_hangs_is_stopped(clone):
     assert "the build on paddle ran past the limit of 1 s" in report["errors"][0]["message"]
 
 
+def test_a_setup_script_can_ask_git_and_changes_only_the_copy(clone):
+    script = """
+        import subprocess, torch
+        version = subprocess.check_output(["git", "describe", "--tags"], text=True).strip()
+        subprocess.run("git tag stray && git push --tags origin", shell=True, capture_output=True)
+        raise SystemExit(f"error: stopping at {version}")
+    """
+    repo = clone({"setup.py": script})
+    repo.git("tag", "v1.7")
+    assert "stopping at v1.7" in repo.port("--verify")["errors"][0]["message"]
+    assert repo.git("tag").split() == ["v1.7"]
+
+
 def tensor(values, dtype="float32"):
     return {"y": ("tensor", np.array(values, dtype), dtype)}
 

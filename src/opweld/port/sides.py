@@ -13,7 +13,7 @@ from pathlib import Path
 
 from opweld._errors import Error
 from opweld.port import plan, processes
-from opweld.port.repo import Repo, git_output, paths_in
+from opweld.port.repo import Repo, git, git_output, paths_in
 
 _FLAGS = ("CC", "CXX", "CFLAGS", "CXXFLAGS", "CPPFLAGS", "LDFLAGS")
 
@@ -42,8 +42,10 @@ def unported(files: Mapping[str, bytes], package: str) -> dict[str, bytes]:
 
 
 class Side:
-    def __init__(self, framework: str, work: Path, packages: list[str], seconds: float) -> None:
-        self.framework, self.seconds = framework, seconds
+    def __init__(
+        self, framework: str, repo: Repo, work: Path, packages: list[str], seconds: float
+    ) -> None:
+        self.framework, self.repo, self.seconds = framework, repo, seconds
         self.folder = work / framework
         self.root = self.folder / "source"
         roots = dict.fromkeys([self.root, *((self.root / folder).parent for folder in packages)])
@@ -85,6 +87,7 @@ class Side:
         fresh = stamp.is_file() and stamp.read_text() == digest.hexdigest()
         if not fresh:
             shutil.rmtree(self.folder, ignore_errors=True)
+            self._clone_history()
         for path, data in files.items():
             (self.root / path).parent.mkdir(parents=True, exist_ok=True)
             if not fresh or path.endswith((".py", ".json", ".md")):
@@ -95,6 +98,13 @@ class Side:
             if failure:
                 raise Error(f"the build on {self.framework} {failure}")
         stamp.write_text(digest.hexdigest())
+
+    def _clone_history(self) -> None:
+        """Setup scripts ask git for their version. The clone keeps no way to write to the repo."""
+        clone = ("clone", "--shared", "--no-checkout", "--template=", "--origin=origin")
+        if git(self.repo.root, *clone, ".", str(self.root.absolute())).returncode == 0:
+            git(self.root, "remote", "remove", "origin")
+            git(self.root, "read-tree", "HEAD")
 
     def _hide_cuda(self, headers: list[str]) -> None:
         """Setup scripts choose CUDA when they find nvcc, and the comparison is on the CPU."""

@@ -72,7 +72,7 @@ class _Run:
         packages = survey.repo.packages
         roots = [*packages, *survey.loose_modules]
         self.torch, self.paddle = (
-            Side(name, work, roots, options.seconds) for name in ("torch", "paddle")
+            Side(name, survey.repo, work, roots, options.seconds) for name in ("torch", "paddle")
         )
         self.modules = [Path(path).stem for path in roots]
         self.tests = [
