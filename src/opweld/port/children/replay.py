@@ -84,8 +84,10 @@ def resolve(target: str, bridges: str) -> Any:
 def instantiate(kind: Any, case: dict[str, Any]) -> Any:
     args, keywords, state, training = build(case["module"], {**case, "layout": None}, [])
     module = kind(*args, **keywords)
-    if case["float64"] and state:
+    if case["float64"] and state and ON_TORCH:
         module.double()
+    elif case["float64"] and state:  # Paddle's double() casts integer buffers too
+        module._to_impl(dtype=host.float64, floating_only=True)
     (module.load_state_dict if ON_TORCH else module.set_state_dict)(state)
     module.train() if training else module.eval()
     return module
