@@ -7,13 +7,13 @@ from typing import Any
 
 import torch
 
-from opweld._errors import DispatchError, ValidationError
+from opweld._errors import DispatchError
 from opweld.hosts import batching
 from opweld.hosts.arguments import map_tensors, tensors_in
 from opweld.hosts.torch import private
 from opweld.hosts.torch.entry import Entry
-from opweld.hosts.torch.signature import DTYPES, dtype_name, info
-from opweld.spec.validate import CheckedCall, same
+from opweld.hosts.torch.signature import DTYPES, dtype_name
+from opweld.spec.validate import CheckedCall
 from opweld.spec.values import TensorInfo
 
 
@@ -60,12 +60,10 @@ class _Mapped:
         attrs = entry.values([*[None] * len(self.inputs), *self.attrs])[len(self.inputs) :]
         call = entry.check([*self.each(sample), *attrs])
         plan = batching.plan(op, call, mapped)
-        outputs = None if plan is None or mutable else self._at_once(plan, call, attrs)
+        outputs = None if plan is None or mutable else self._at_once(plan, call)
         return self._one_by_one(call) if outputs is None else outputs
 
-    def _at_once(
-        self, plan: batching.Plan, call: CheckedCall, attrs: list[Any]
-    ) -> list[Any] | None:
+    def _at_once(self, plan: batching.Plan, call: CheckedCall) -> list[Any] | None:
         """None if the op's own rules leave no room for the extra dim."""
 
         def place(name: str, tensor: torch.Tensor, dim: int | None) -> torch.Tensor:
@@ -73,36 +71,25 @@ class _Mapped:
                 return tensor
             if dim is None:
                 tensor, dim = tensor.expand(self.size, *tensor.shape), 0
-            axis = _position(plan.axes[name], tensor.ndim - 1)
+            axis = batching.position(plan.axes[name], tensor.ndim - 1)
             tensor = tensor.movedim(dim, axis)
             return tensor.flatten(axis, axis + 1) if plan.merged else tensor
 
-        def changed(values: list[Any]) -> list[Any]:
-            return [plan.attrs.get(a.name, v) for a, v in zip(self.op.attrs, values, strict=True)]
-
-        inputs = self.each(place)
-        try:
-            whole = self.entry.check([*(map_tensors(info, x) for x in inputs), *changed(attrs)])
-        except ValidationError:
+        entry = self.entry
+        layouts = batching.output_layouts(
+            entry.package, self.op, call, plan, self.size, private.holds
+        )
+        if layouts is None:
             return None
-        layouts: list[tuple[list[Any], int]] = []
-        for declared, one, many in zip(self.op.outputs, call.outputs, whole.outputs, strict=True):
-            samples, shapes = [*tensors_in(one)], [y.shape for y in tensors_in(many)]
-            axes = [_position(plan.axes[declared.name], len(y.shape)) for y in samples]
-            split = [
-                [*y.shape[:a], self.size, *y.shape[a:]] for y, a in zip(samples, axes, strict=True)
-            ]
-            expected = list(map(_merge, split, axes)) if plan.merged else split
-            if not same(expected, shapes, private.holds):
-                return None
-            layouts += zip(split, axes, strict=True)
         pending = iter(layouts)
 
         def unfold(y: torch.Tensor) -> torch.Tensor:
             shape, axis = next(pending)
             return y.reshape(shape).movedim(axis, 0)
 
-        results = self.entry.as_tuple(self.entry.call(*inputs, *changed(self.attrs)))
+        given = zip(self.op.attrs, self.attrs, strict=True)
+        attrs = [plan.attrs.get(attr.name, value) for attr, value in given]
+        results = entry.as_tuple(entry.call(*self.each(place), *attrs))
         return [map_tensors(unfold, y) for y in results]
 
     def _one_by_one(self, call: CheckedCall) -> list[Any]:
@@ -124,14 +111,6 @@ class _Mapped:
             return entry.as_tuple(entry.call(*inputs, *self.attrs))
 
         return [_stack(column) for column in zip(*map(one, range(self.size)), strict=True)]
-
-
-def _position(axis: int, rank: int) -> int:
-    return axis if axis >= 0 else axis + rank
-
-
-def _merge(shape: list[Any], axis: int) -> list[Any]:
-    return [*shape[:axis], shape[axis] * shape[axis + 1], *shape[axis + 2 :]]
 
 
 def _stack(samples: tuple[Any, ...]) -> Any:
