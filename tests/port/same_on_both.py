@@ -42,6 +42,7 @@ gradcheck(lambda v: F.elu(v * 999 - 500, 0.3, True), leaf(4)); F.softmax(x * 200
 gradgradcheck(lambda v: v.softmax(0), leaf(3)); F.softmax(x); x[:0].softmax(0)
 x.softmax(1, torch.float64); torch.where(x > 1); torch.where(x > 1, 1, 0); b.where(x > 1, 0.5)
 torch.where(x > 1, 0.1, x.double()); torch.where(x > 1, i, 0.5)
+(x > 1).max(); (x > 1).min(1); i.to(torch.int8).max(dim=0); torch.min(i.to(torch.uint8))
 copy.deepcopy(x[0]); pickle.loads(pickle.dumps(x[0]))
 close(x, x + 1e-6); close(x, x + 1e-3); close(x, x.double()); close(x, x[:1]); close([x, 1], [x, 2])
 """

@@ -31,6 +31,7 @@ CALLS = """
 import sys, torch, bend
 x = torch.randn(3, int(sys.argv[1]))
 bend.ranked(x), bend.shifted(x, x), bend.Scale(3, 4)(x), bend.ops.unreached(x)
+bend.ops.lucky(x)
 """
 BESIDE_TORCH = """
 import sys
@@ -66,6 +67,7 @@ def test_verifies_a_port_ships_it_and_catches_a_broken_one(bend, tmp_path, monke
         "ops:bend::product": "verified",
         "bend._C:never_called": "compiled only",
         "bend.ops:unreached": "untested",
+        "bend.ops:lucky": "untested",
     }
     without = [e["function"] for e in report["functions"] if e["compared"] and not e["gradients"]]
     assert without == ["bend._C:affine"]
@@ -90,6 +92,8 @@ def test_verifies_a_port_ships_it_and_catches_a_broken_one(bend, tmp_path, monke
     assert report["status"] == 1
     assert statuses(report)["ops:bend::product"] == "verified"
     assert statuses(report)["bend._C:never_called"] == "lost"
+    lucky = next(entry for entry in report["functions"] if entry["function"] == "bend.ops:lucky")
+    assert lucky["status"] == "untested" and "other values each time" in lucky["notes"][0]
     assert "the result[1] is int32, not int64" in problems["bend.ops:ranked"]
     assert "with gradients: the gradient of tensor input 1 is 0.0" in problems["bend.ops:shifted"]
     assert "in float64: the process crashed" in problems["bend.ops:unreached"]

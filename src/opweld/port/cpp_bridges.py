@@ -29,9 +29,8 @@ PIECES = (
 TENSOR = ("names.h", "checks.h", "scalars.h", "tensor.h", "functions.h")
 _PARTS_OF_TENSOR = ("calls.h", "strides.h", "casters.h", "members.h")
 # The headers of Paddle's that a piece stands in for.
-_OPS = (
-    "abs arange cat empty empty_like empty_strided full ones reshape sum transpose zeros zeros_like"
-)
+_OPS = """abs arange cat empty empty_like empty_strided from_blob full ones reshape sum transpose
+    zeros zeros_like"""
 REPLACED = {
     "scalars.h": ("c10/util/Half.h", "c10/util/BFloat16.h", "c10/core/Scalar.h"),
     "tensor.h": (

@@ -54,13 +54,24 @@ def chunk(input: Any, chunks: int, dim: int = 0) -> Any:
     return _pieces(input, max(-(-input.shape[dim] // chunks), 1), dim)
 
 
+def _extreme(function: Any, input: Any, *args: Any, **keywords: Any) -> Any:
+    """Paddle has no kernels for bool and the small integers."""
+    small = input.dtype in (paddle.bool, paddle.uint8, paddle.int8, paddle.int16)
+    if not small or any(isinstance(x, Tensor) for x in (*args, *keywords.values())):
+        return function(input, *args, **keywords)
+    found = function(input.astype(paddle.int32), *args, **keywords)
+    if isinstance(found, Tensor):
+        return found.astype(input.dtype)
+    return type(found)(found[0].astype(input.dtype), found[1])
+
+
 @provide("max", "Tensor.max")
 def largest(*args: Any, **keywords: Any) -> Any:
     """Silent: along a dim Paddle returns no indices.
 
     Until: len(torch.max(torch.ones(3, 3), 1)) == len(torch.ones(3, 3).max(1)) == 2
     """
-    return paddle.compat.max(*args, **keywords)
+    return _extreme(paddle.compat.max, *args, **keywords)
 
 
 @provide("min", "Tensor.min")
@@ -69,7 +80,7 @@ def smallest(*args: Any, **keywords: Any) -> Any:
 
     Until: len(torch.min(torch.ones(3, 3), 1)) == len(torch.ones(3, 3).min(1)) == 2
     """
-    return paddle.compat.min(*args, **keywords)
+    return _extreme(paddle.compat.min, *args, **keywords)
 
 
 @provide("median", "Tensor.median")

@@ -103,8 +103,12 @@ def run(function: Any, case: dict[str, Any]) -> dict[str, Any]:
         function = instantiate(function, case)
         named = function.named_parameters() if case["gradients"] else []
         wanted |= {f"the gradient of {name}": p for name, p in named if p.requires_grad}
+    repeated = ON_TORCH and case["label"].endswith("again")
+    generator = host.get_rng_state() if repeated else None
     outputs = leaves(function(*args, **keywords), "the result")
     found = {path: plain(value) for path, value in outputs}
+    if repeated and not host.get_rng_state().equal(generator):
+        found["a random draw"] = plain(True)  # so it differs, even if chance gave equal values
     found |= {f"tensor input {i} after the call": plain(x) for i, x in enumerate(inputs)}
     if not case["gradients"]:
         return found

@@ -3,7 +3,7 @@
 // Until: Paddle has those in use, and `opweld port` finds none that differs.
 #pragma once
 
-#include <ATen/ops/from_blob.h>
+#include "paddle/phi/api/include/tensor_utils.h"
 
 namespace at {
 
@@ -30,6 +30,31 @@ inline Tensor empty_strided(IntArrayRef sizes, IntArrayRef strides, TensorOption
   int64_t span = 1;
   for (size_t d = 0; d < sizes.size(); ++d) span += std::max<int64_t>(sizes[d] - 1, 0) * strides[d];
   return paddle_bridge::restride(empty({span}, options)._PD_GetInner(), sizes.vec(), strides.vec());
+}
+
+// Paddle refuses a null pointer, which is what an empty std::vector gives.
+inline Tensor from_blob(void* data, IntArrayRef sizes, IntArrayRef strides,
+                        const std::function<void(void*)>& deleter, TensorOptions options = {}) {
+  if (!data && paddle_bridge::product(sizes.vec()) == 0) {
+    if (deleter) deleter(data);
+    return empty(sizes, options);
+  }
+  return paddle::from_blob(data, sizes._PD_ToPaddleIntArray(), strides._PD_ToPaddleIntArray(),
+                           compat::_PD_AtenScalarTypeToPhiDataType(options.dtype()),
+                           phi::DataLayout::NCHW, options._PD_GetPlace(), deleter);
+}
+inline Tensor from_blob(void* data, IntArrayRef sizes, IntArrayRef strides,
+                        TensorOptions options = {}) {
+  return from_blob(data, sizes, strides, nullptr, options);
+}
+inline Tensor from_blob(void* data, IntArrayRef sizes, const std::function<void(void*)>& deleter,
+                        TensorOptions options = {}) {
+  std::vector<int64_t> strides(sizes.size(), 1);
+  for (size_t d = sizes.size(); d > 1; --d) strides[d - 2] = strides[d - 1] * sizes[d - 1];
+  return from_blob(data, sizes, strides, deleter, options);
+}
+inline Tensor from_blob(void* data, IntArrayRef sizes, TensorOptions options = {}) {
+  return from_blob(data, sizes, std::function<void(void*)>(), options);
 }
 
 inline Tensor empty_like(const Tensor& like, TensorOptions options = {},
