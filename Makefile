@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 OLD_TORCH ?= 2.10.0
+OLD_TESTS ?= tests/torch_host
 OLD := $(VENV)-torch$(OLD_TORCH)
 PIP := $(BIN)/python -m pip install --quiet
 PARALLEL := -n auto --dist loadfile --no-loadscope-reorder
@@ -32,7 +33,7 @@ test-slow: setup $(VENV)/.dev
 setup-old-torch: $(OLD)/.dev
 
 test-old-torch: setup setup-old-torch
-	PYTHONPATH=$(CURDIR)/src $(OLD)/bin/python -m pytest $(PARALLEL) -m '' tests/torch_host
+	PYTHONPATH=$(CURDIR)/src $(OLD)/bin/python -m pytest $(PARALLEL) -m '' $(OLD_TESTS)
 
 test-gpu: setup $(VENV)/.dev
 	$(BIN)/python -m pytest -m gpu tests/cuda
