@@ -49,9 +49,7 @@ inline Tensor from_blob(void* data, IntArrayRef sizes, IntArrayRef strides,
 }
 inline Tensor from_blob(void* data, IntArrayRef sizes, const std::function<void(void*)>& deleter,
                         TensorOptions options = {}) {
-  std::vector<int64_t> strides(sizes.size(), 1);
-  for (size_t d = sizes.size(); d > 1; --d) strides[d - 2] = strides[d - 1] * sizes[d - 1];
-  return from_blob(data, sizes, strides, deleter, options);
+  return from_blob(data, sizes, paddle_bridge::dense_strides(sizes.vec()), deleter, options);
 }
 inline Tensor from_blob(void* data, IntArrayRef sizes, TensorOptions options = {}) {
   return from_blob(data, sizes, std::function<void(void*)>(), options);
